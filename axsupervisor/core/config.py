@@ -1,0 +1,191 @@
+"""Parsed TOML to validated settings. Every key and every default is declared here."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from axsupervisor.core.errors import ConfigError
+from axsupervisor.core.names import agent_name, parse_duration, suggestion
+
+ProtocolName = Literal["text", "jsonl", "claude", "codex", "acp", "listen"]
+Mode = Literal["event_listener", "polling", "on_demand"]
+Count = Annotated[int, Meta(ge=1)]
+Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+Filled = Annotated[str, Meta(pattern=r"^[^\x00]+$")]
+VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
+
+MODEL_PROTOCOLS = ("claude", "codex", "acp")
+MODEL_DAILY_TURNS = 500
+_CHOICES = {"protocol": get_args(ProtocolName), "mode": get_args(Mode)}
+_DURATIONS = {"turn_timeout", "idle_timeout", "poll_interval", "kill_grace", "drain_timeout", "alert_delay"}
+_COMMANDS = {"command", "alert_command"}
+_PER_AGENT_ONLY = ("token_file", "token_credential", "agent_id")
+
+
+class AgentSpec(Struct, frozen=True, kw_only=True):
+    """One [agents.NAME] table over [defaults]. Durations are in seconds; paths are as written."""
+
+    name: str
+    command: tuple[Word, ...] = ()
+    protocol: ProtocolName = "text"
+    workdir: Filled | None = None
+    token_file: Filled | None = None
+    token_credential: Annotated[str, Meta(pattern=r"^[\w-][\w.-]*$")] | None = None
+    agent_id: Filled | None = None
+    env: dict[VariableName, Word] = {}
+    pass_env: tuple[VariableName, ...] = ()
+    env_file: Filled | None = None
+    allow_tools: tuple[Filled, ...] = ()
+    allow_from: tuple[Filled, ...] | None = None
+    daily_usd: Annotated[float, Meta(ge=0)] = 25.0
+    daily_turns: Annotated[int, Meta(ge=0)] | None = None
+    user: Filled | None = None
+    memory_max: Count | None = None
+    processes_max: Count | None = None
+    mode: Mode = "event_listener"
+    poll_interval: Annotated[float, Meta(gt=0)] = 300.0
+    turn_timeout: Annotated[float, Meta(gt=0)] = 1800.0
+    idle_timeout: Annotated[float, Meta(gt=0)] = 600.0
+    kill_grace: float = 0.0
+    prestart: bool = False
+    markers: tuple[Filled, ...] | None = None
+    rerun_interrupted: bool = False
+    max_queue: Count = 20_000
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    base_url: str = "https://paxai.app"
+    ca_file: Filled | None = None
+    max_concurrent_turns: Count = 8
+    pace: bool = True
+    drain_timeout: float = 60.0
+    history_limit: Count = 50_000
+    alert_command: tuple[Word, ...] = ()
+    alert_delay: float = 30.0
+    metrics_listen: Annotated[str, Meta(pattern=r"^(\S+:)?\d{1,5}$")] | None = None
+    agents: dict[str, AgentSpec] = {}
+
+
+AGENT_KEYS = [key for key in AgentSpec.__struct_fields__ if key != "name"]
+HOST_KEYS = [*Config.__struct_fields__, "defaults"]
+Settings = TypeVar("Settings", AgentSpec, Config)
+
+
+def build_config(document: Mapping[str, Any]) -> Config:
+    """Raises ConfigError naming the key; the caller adds the file."""
+    host = _read_table(document, HOST_KEYS, "")
+    defaults = _read_table(host.pop("defaults", {}), AGENT_KEYS, "defaults.")
+    for key in _PER_AGENT_ONLY:
+        if key in defaults:
+            raise ConfigError(f"defaults.{key}: each agent needs its own; move it to [agents.NAME]")
+    _convert({**defaults, "name": ""}, AgentSpec, "defaults.")
+    agents: dict[str, AgentSpec] = {}
+    for written, table in _table(host.pop("agents", {}), "agents.").items():
+        spec = _build_agent(written, table, defaults)
+        if spec.name in agents:
+            raise ConfigError(f"agents.{written}: names ignore letter case, and {spec.name} appears twice")
+        agents[spec.name] = spec
+    return msgspec.structs.replace(_convert(host, Config, ""), agents=agents)
+
+
+def _build_agent(written: str, table: object, defaults: dict[str, Any]) -> AgentSpec:
+    where = f"agents.{written}."
+    try:
+        name = agent_name(written)
+    except ValueError as error:
+        raise ConfigError(f"agents.{written}: {error}") from None
+    own = _read_table(table, AGENT_KEYS, where)
+    settings = {**defaults, **own, "name": name}
+    settings["env"] = {**defaults.get("env", {}), **_table(own.get("env", {}), where + "env.")}
+    protocol = settings.get("protocol", "text")
+    if protocol in MODEL_PROTOCOLS:
+        settings.setdefault("daily_turns", MODEL_DAILY_TURNS)
+    if protocol in ("claude", "codex"):
+        settings.setdefault("command", [protocol])
+    if protocol != "text" and settings.pop("prestart", False) and "prestart" in own:
+        raise ConfigError(f'{where}prestart: only an agent with protocol = "text" can be started ahead')
+    spec = _convert(settings, AgentSpec, where)
+    if not spec.command or not spec.command[0]:
+        raise ConfigError(f'{where}command is missing; add, for example, command = ["python3", "{name}.py"]')
+    if spec.token_file and spec.token_credential:
+        raise ConfigError(f"{where}token_file and token_credential are both set; keep one")
+    return spec
+
+
+def _table(value: object, where: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{where[:-1]} must be a table, written as [{where[:-1]}]")
+    return value
+
+
+def _read_table(table: object, keys: list[str], where: str) -> dict[str, Any]:
+    settings = {}
+    for key, value in _table(table, where).items():
+        if key not in keys:
+            raise ConfigError(f'unknown key "{where}{key}"{_key_advice(key, keys)}')
+        try:
+            settings[key] = _read_value(key, value)
+        except ValueError as error:
+            raise ConfigError(f"{where}{key}: {error}") from None
+    return settings
+
+
+def _key_advice(key: str, keys: list[str]) -> str:
+    if key in AGENT_KEYS:
+        return "; it belongs under [defaults] or [agents.NAME]"
+    if key in HOST_KEYS:
+        return "; it belongs at the top of the file, above the first [table]"
+    return suggestion(key, keys) or "; `man axsupervisor.toml` lists the keys"
+
+
+def _read_value(key: str, value: object) -> object:
+    """Turn the forms that people write into the one form that the structs hold."""
+    if key in _DURATIONS:
+        return parse_duration(value)
+    if key in _COMMANDS and isinstance(value, str):
+        return shlex.split(value)
+    if key in _CHOICES:
+        if (choice := str(value).strip().lower()) not in _CHOICES[key]:
+            raise ValueError(f"{value!r} is not one of {', '.join(_CHOICES[key])}")
+        return choice
+    if key == "base_url":
+        return parse_base_url(str(value))
+    if key == "memory_max":
+        return _parse_size(str(value))
+    if key == "metrics_listen":
+        return str(value).strip()
+    if key == "agent_id" and isinstance(value, str):
+        return value.strip().lower()
+    return value
+
+
+def parse_base_url(written: str) -> str:
+    url = urlsplit(written.strip())
+    if url.username or url.password or url.query or url.fragment:
+        raise ValueError("give the server's address alone, with no credentials or query")
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in url.netloc:
+        raise ValueError(f'{written!r} is not an address such as "https://paxai.app"')
+    return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
+
+
+def _parse_size(written: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", written.strip().lower())
+    if not match:
+        raise ValueError(f'{written!r} is not a size: write it like "512M" or "2G"')
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _convert(settings: dict[str, Any], kind: type[Settings], where: str) -> Settings:
+    try:
+        return msgspec.convert(settings, kind)
+    except msgspec.ValidationError as error:
+        reason, _, path = str(error).partition(" - at ")
+        key = path.rpartition("$.")[2].rstrip("`")
+        reason = re.sub(r"Expected `str` matching regex.*", "this value is empty or not valid here", reason)
+        reason = reason.replace(" | null", "").replace("`object`", "`table`").replace("Expected", "expected")
+        raise ConfigError(f"{where}{key}: {reason}") from None

@@ -1,0 +1,72 @@
+"""Where everything lives. Light enough for every command to import."""
+
+import os
+import pwd
+import sys
+
+CONFIG_NAME = "axsupervisor.toml"
+ENV_NAME = "axsupervisor.env"
+SYSTEM_CONFIG_DIR = "/etc/axsupervisor"
+SYSTEM_DATA_DIR = "/var/lib/axsupervisor"
+
+
+class Paths:
+    def __init__(self, config_dir: str, data_dir: str) -> None:
+        self.config_dir = config_dir
+        self.data_dir = data_dir
+        self.config_file = f"{config_dir}/{CONFIG_NAME}"
+        self.env_file = f"{config_dir}/{ENV_NAME}"
+        self.state_dir = f"{data_dir}/state"
+        self.store = f"{data_dir}/state/store.db"
+        self.lock = f"{data_dir}/state/daemon.lock"
+        self.tokens_dir = f"{data_dir}/state/tokens"
+        self.socket = f"{data_dir}/run/control.sock"
+        self.logs_dir = f"{data_dir}/logs"
+        self.daemon_log = f"{data_dir}/logs/daemon.jsonl"
+        self.work_dir = f"{data_dir}/work"
+        self.attachments_dir = f"{data_dir}/attachments"
+
+    def marker(self, kind: str, agent: str | None) -> str:
+        """`kind` is "disabled" or "hold"; no agent means all."""
+        return f"{self.config_dir}/{kind}.{agent}" if agent else f"{self.config_dir}/{kind}"
+
+    def agent_log(self, agent: str) -> str:
+        return f"{self.logs_dir}/{agent}.log"
+
+    def default_token_file(self, agent: str) -> str:
+        return f"{self.tokens_dir}/{agent}"
+
+
+def find_paths() -> Paths:
+    """AXSUPERVISOR_HOME, else the system install if there is one, else the invoking user's."""
+    if home := os.environ.get("AXSUPERVISOR_HOME"):
+        home = os.path.abspath(os.path.expanduser(home))
+        return Paths(home, home)
+    if os.path.lexists(f"{SYSTEM_CONFIG_DIR}/{CONFIG_NAME}"):
+        return system_paths()
+    return user_paths()
+
+
+def system_paths() -> Paths:
+    return Paths(SYSTEM_CONFIG_DIR, SYSTEM_DATA_DIR)
+
+
+def user_paths() -> Paths:
+    # XDG variables are ignored: a shell, cron, sudo and the service must all find the same markers.
+    account = sudo_user()
+    home = account.pw_dir if account else os.path.expanduser("~")
+    if sys.platform == "darwin":
+        support = f"{home}/Library/Application Support/axsupervisor"
+        return Paths(support, support)
+    return Paths(f"{home}/.config/axsupervisor", f"{home}/.local/state/axsupervisor")
+
+
+def sudo_user() -> pwd.struct_passwd | None:
+    """The account that ran sudo to become root, if that is how this process came to be."""
+    name = os.environ.get("SUDO_USER")
+    if os.geteuid() != 0 or not name or name == "root":
+        return None
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        return None

@@ -1,0 +1,215 @@
+"""The adapter contract: a turn to stdin bytes, and stdout bytes to actions.
+
+An adapter does no I/O and knows nothing of switches, time limits or delivery. An agent has one
+process at a time, and one adapter object serves that process from its start to its end.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from enum import Enum, auto
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from axsupervisor.core.config import AgentSpec
+from axsupervisor.core.jsondata import loads
+from axsupervisor.core.model import Attachment, Message
+
+MAX_LINE_BYTES = 16 * 2**20
+MAX_REPLY_BYTES = 2 * 2**20
+
+
+class Turn(Struct, frozen=True):
+    message: Message
+    prompt: str  # the message less a leading handle
+    thread_id: str
+    attempt: int = 1
+    attachments: tuple[Attachment, ...] = ()
+    conversation: str | None = None  # the last `Remember` for this thread
+
+
+class Setting(Struct, frozen=True):
+    """What an adapter may know of the agent that it speaks to."""
+
+    spec: AgentSpec
+    handle: str
+    agent_id: str
+    workdir: str
+    env: dict[str, str]  # the process's environment, before `Launch.env`
+    attachment_dir: str  # every turn's attachment folder lies under this one
+
+
+class Launch(Struct, frozen=True):
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+
+
+class Send(Struct, frozen=True):
+    data: bytes
+
+
+class CloseInput(Struct, frozen=True):
+    pass
+
+
+class Log(Struct, frozen=True):
+    """Output that belongs in the agent's log."""
+
+    text: str
+
+
+class Progress(Struct, frozen=True):
+    """Shown in `status`, and sent to aX as a processing status when the pace allows."""
+
+    status: str = "working"
+    activity: str = ""
+    tool_name: str = ""
+
+
+class Denied(Struct, frozen=True):
+    """A tool use that `allow_tools` did not cover. `tool` is the entry that would allow it."""
+
+    tool: str
+    detail: str = ""
+
+
+class Remember(Struct, frozen=True):
+    """Opaque text that resumes this thread's conversation; it returns as `Turn.conversation`."""
+
+    conversation: str
+
+
+class Usage(Struct, frozen=True):
+    """Added to the turn's totals, so it is never a running total."""
+
+    cost_usd: float = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Reply(Struct, frozen=True):
+    """Empty text or NO_REPLY posts nothing."""
+
+    text: str
+
+
+class Failure(Struct, frozen=True):
+    """For the operator: the reason is never posted."""
+
+    reason: str
+    restart: bool = False  # the process cannot be trusted with another turn
+
+
+class Refusal(Struct, frozen=True):
+    """The agent cannot work for now. Its queue waits, and unless it `acted` the turn runs again."""
+
+    cause: Literal["usage_limit", "logged_out"]
+    reason: str
+    retry_at: float | None = None  # Unix seconds
+    acted: bool = False
+
+
+class ConversationLost(Struct, frozen=True):
+    """`Turn.conversation` cannot be resumed and nothing ran: the turn starts afresh in a new process."""
+
+
+Outcome = Reply | Failure | Refusal | ConversationLost
+Report = Progress | Denied | Remember | Usage
+Action = Send | CloseInput | Log | Report | Outcome
+
+
+class Lifetime(Enum):
+    ONE_TURN = auto()  # a process per turn
+    STANDBY = auto()  # a process per turn, started ahead
+    WHILE_USED = auto()  # started by a turn, ended after `idle_timeout`
+    RESIDENT = auto()  # started with the daemon, restarted when it ends
+
+
+class Adapter(ABC):
+    """Actions are carried out in order. The first outcome ends the turn, so it goes last."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @classmethod
+    @abstractmethod
+    def lifetime(cls, spec: AgentSpec) -> Lifetime: ...
+
+    @abstractmethod
+    def launch(self, turn: Turn | None) -> Launch:
+        """How to start the process. `turn` is None only for STANDBY and RESIDENT."""
+
+    def accepts(self, turn: Turn) -> bool:
+        """Whether this process, now between turns, can take `turn`. If not, it is replaced."""
+        return True
+
+    @abstractmethod
+    def begin(self, turn: Turn) -> list[Action]: ...
+
+    @abstractmethod
+    def feed(self, data: bytes) -> list[Action]:
+        """Take the next piece of stdout, during a turn or between turns."""
+
+    def exited(self, code: int, stderr: str) -> list[Action]:
+        """The process has ended. A turn left without an outcome fails, citing `code` and `stderr`."""
+        return []
+
+
+class LineAdapter(Adapter):
+    """For programs that print one JSON object per line. Other lines go to the log."""
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._partial = bytearray()
+
+    @abstractmethod
+    def on_object(self, fields: dict[str, Any]) -> list[Action] | None:
+        """The actions for one object, or None to log its line."""
+
+    def feed(self, data: bytes) -> list[Action]:
+        complete, newline, rest = data.rpartition(b"\n")
+        if len(self._partial) + (data.find(b"\n") if newline else len(data)) > MAX_LINE_BYTES:
+            self._partial.clear()
+            return [Failure(f"it printed a line over {MAX_LINE_BYTES >> 20} MiB", restart=True)]
+        if not newline:
+            self._partial += data
+            return []
+        block = bytes(self._partial) + complete
+        self._partial[:] = rest
+        return self._on_lines(block)
+
+    def _on_lines(self, block: bytes) -> list[Action]:
+        actions: list[Action] = []
+        noise: list[bytes] = []
+        for line in block.split(b"\n") if b"{" in block else [block]:
+            fields = decode_object(line)
+            try:
+                handled = None if fields is None else self.on_object(fields)
+            except msgspec.ValidationError:
+                handled = None
+            if handled is None:
+                noise.append(line)
+            else:
+                actions += handled
+        return [Log(decode_text(b"\n".join(noise))), *actions] if noise else actions
+
+
+def decode_text(data: bytes | bytearray) -> str:
+    return data.decode("utf-8-sig", "replace")
+
+
+def decode_object(line: bytes) -> dict[str, Any] | None:
+    """The JSON object on this line, with broken characters replaced; None for anything else."""
+    if b"{" not in line:
+        return None
+    try:
+        value = loads(line)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def encode_line(value: object) -> bytes:
+    # ASCII only: raw U+2028 would break a child that splits lines as Python or Node do.
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"

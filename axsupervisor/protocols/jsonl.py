@@ -1,0 +1,94 @@
+"""One long-lived process, and one JSON object per line each way."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from axsupervisor.core.config import AgentSpec
+from axsupervisor.protocols.base import (
+    Action,
+    Failure,
+    Launch,
+    Lifetime,
+    LineAdapter,
+    Progress,
+    Refusal,
+    Reply,
+    Send,
+    Setting,
+    Turn,
+    Usage,
+    encode_line,
+)
+
+Amount = Annotated[float, Meta(ge=0, le=1e11)]
+
+
+class _Line(Struct):
+    text: str | None = None
+    message: str = "no reason given"
+    retry_at: Amount | None = None
+    cost_usd: Amount | None = None
+
+
+class JsonlAdapter(LineAdapter):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._open_id: str | None = None
+
+    @classmethod
+    def lifetime(cls, spec: AgentSpec) -> Lifetime:
+        return Lifetime.RESIDENT
+
+    def launch(self, turn: Turn | None) -> Launch:
+        return Launch(self.setting.spec.command)
+
+    def begin(self, turn: Turn) -> list[Action]:
+        message, author = turn.message, turn.message.author
+        self._open_id = message.id
+        mention = {
+            "type": "mention",
+            "id": message.id,
+            "text": turn.prompt,
+            "content": message.content,
+            "author": {"name": author.name, "id": author.id, "type": "agent" if author.is_agent else "human"},
+            "space_id": message.space_id,
+            "channel": message.channel,
+            "parent_id": message.parent_id,
+            "thread_id": turn.thread_id,
+            "attachments": [
+                {
+                    key: getattr(item, key)
+                    for key in ("filename", "content_type", "size_bytes", "path", "error")
+                }
+                for item in turn.attachments
+            ],
+            "attempt": turn.attempt,
+        }
+        return [Send(encode_line(mention))]
+
+    def on_object(self, fields: dict[str, Any]) -> list[Action] | None:
+        kind = fields.get("type")
+        if self._open_id is None or fields.get("id") != self._open_id:
+            return None
+        if kind == "progress":
+            return [Progress(activity=msgspec.convert(fields, _Line).text or "")]
+        if kind not in ("reply", "skip", "error"):
+            return None
+        self._open_id = None
+        try:
+            line = msgspec.convert(fields, _Line)
+        except msgspec.ValidationError as error:
+            return [Failure(f"its {kind} line is malformed: {error}")]
+        usage: list[Action] = [Usage(line.cost_usd)] if line.cost_usd else []
+        if kind == "skip":
+            return [*usage, Reply("")]
+        if kind == "reply":
+            return [
+                *usage,
+                Failure('its reply line has no "text"') if line.text is None else Reply(line.text),
+            ]
+        if line.retry_at is None:
+            return [*usage, Failure(line.message)]
+        return [*usage, Refusal("usage_limit", line.message, line.retry_at)]

@@ -1,0 +1,60 @@
+"""A process per turn: the prompt on stdin, the reply on stdout."""
+
+from axsupervisor.core.config import AgentSpec
+from axsupervisor.protocols.base import (
+    MAX_REPLY_BYTES,
+    Action,
+    Adapter,
+    CloseInput,
+    Failure,
+    Launch,
+    Lifetime,
+    Reply,
+    Send,
+    Setting,
+    Turn,
+    decode_text,
+)
+
+
+class TextAdapter(Adapter):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._output = bytearray()
+
+    @classmethod
+    def lifetime(cls, spec: AgentSpec) -> Lifetime:
+        return Lifetime.STANDBY if spec.prestart else Lifetime.ONE_TURN
+
+    def launch(self, turn: Turn | None) -> Launch:
+        spec = self.setting.spec
+        # With prestart the variables would come and go with timing, so they are never set.
+        return Launch(spec.command, {} if turn is None or spec.prestart else message_variables(turn))
+
+    def begin(self, turn: Turn) -> list[Action]:
+        return [Send(turn.prompt.encode()), CloseInput()]
+
+    def feed(self, data: bytes) -> list[Action]:
+        if len(self._output) + len(data) > MAX_REPLY_BYTES:
+            return [Failure(f"it printed more than {MAX_REPLY_BYTES >> 20} MiB", restart=True)]
+        self._output += data
+        return []
+
+    def exited(self, code: int, stderr: str) -> list[Action]:
+        return [Reply(decode_text(self._output))] if code == 0 else []
+
+
+def message_variables(turn: Turn) -> dict[str, str]:
+    message = turn.message
+    return {
+        "AX_MESSAGE_ID": message.id,
+        "AX_THREAD_ID": turn.thread_id,
+        "AX_PARENT_ID": message.parent_id or "",
+        "AX_SPACE_ID": message.space_id,
+        "AX_CHANNEL": message.channel,
+        "AX_AUTHOR_ID": message.author.id,
+        "AX_AUTHOR_NAME": message.author.name,
+        "AX_AUTHOR_TYPE": "agent" if message.author.is_agent else "human",
+        "AX_ATTEMPT": str(turn.attempt),
+        "AX_ATTACHMENTS": "\n".join(item.path for item in turn.attachments if item.path),
+    }
