@@ -1,0 +1,44 @@
+"""`python -m axsupervisor.sandbox`: a sandbox in its own process. Its URL is the first line on stdout."""
+
+import argparse
+import asyncio
+import signal
+import sys
+from dataclasses import fields
+
+from axsupervisor.sandbox.server import Options, serving
+
+
+def parse(argv: list[str] | None = None) -> Options:
+    parser = argparse.ArgumentParser(
+        prog="python -m axsupervisor.sandbox", description="A loopback stand-in for aX."
+    )
+    for option in fields(Options):
+        flag = "--" + option.name.replace("_", "-")
+        if option.type is bool:
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction, default=option.default)
+        else:
+            number = int if option.type is int else float
+            parser.add_argument(flag, type=number, default=option.default, help="default: %(default)s")
+    return Options(**vars(parser.parse_args(argv)))
+
+
+async def serve_until_signalled(options: Options) -> None:
+    stop = asyncio.Event()
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(signum, stop.set)
+    async with serving(options) as url:
+        print(url, flush=True)
+        await stop.wait()
+
+
+def main() -> None:
+    options = parse()
+    try:
+        asyncio.run(serve_until_signalled(options))
+    except (OSError, OverflowError) as error:
+        sys.exit(f"cannot listen on port {options.port}: {error}")
+
+
+if __name__ == "__main__":
+    main()

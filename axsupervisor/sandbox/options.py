@@ -1,0 +1,21 @@
+"""The sandbox's settings. All but `port` and `seed` can be changed while it runs."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Options:
+    port: int = 0
+    rate_limits: bool = True
+    token_ttl_s: float = 900
+    ping_interval_s: float = 15.0
+    device_interval_s: float = 5
+    auto_approve: bool = False
+    oauth_only: bool = False
+    hosted: bool = False
+    clock_offset_s: float = 0.0
+    record_requests: bool = True
+    # Hosted staging once served a disabled agent as usual, with `is_disabled` in its control state.
+    refuse_disabled: bool = True
+    presence_ttl_s: float = 30
+    seed: int = 0
