@@ -7,10 +7,10 @@ process at a time, and one adapter object serves that process from its start to 
 import json
 from abc import ABC, abstractmethod
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.jsondata import loads
@@ -18,6 +18,11 @@ from axsupervisor.core.model import Attachment, Message
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_REPLY_BYTES = 2 * 2**20
+
+# A child's numbers end up in sums, dates and SQLite, so each has a range.
+Amount = Annotated[float, Meta(ge=0, le=1e11)]
+Tokens = Annotated[int, Meta(ge=0, le=10**12)]
+Parsed = TypeVar("Parsed")
 
 
 class Turn(Struct, frozen=True):
@@ -114,6 +119,8 @@ class ConversationLost(Struct, frozen=True):
     """`Turn.conversation` cannot be resumed and nothing ran: the turn starts afresh in a new process."""
 
 
+TOO_MUCH_OUTPUT = Failure(f"it printed more than {MAX_REPLY_BYTES >> 20} MiB", restart=True)
+
 Outcome = Reply | Failure | Refusal | ConversationLost
 Report = Progress | Denied | Remember | Usage
 Action = Send | CloseInput | Log | Report | Outcome
@@ -167,6 +174,10 @@ class LineAdapter(Adapter):
     def on_object(self, fields: dict[str, Any]) -> list[Action] | None:
         """The actions for one object, or None to log its line."""
 
+    def on_exit(self, code: int, stderr: str) -> list[Action]:
+        """As `Adapter.exited`, once the last line has been read."""
+        return []
+
     def feed(self, data: bytes) -> list[Action]:
         complete, newline, rest = data.rpartition(b"\n")
         if len(self._partial) + (data.find(b"\n") if newline else len(data)) > MAX_LINE_BYTES:
@@ -178,6 +189,10 @@ class LineAdapter(Adapter):
         block = bytes(self._partial) + complete
         self._partial[:] = rest
         return self._on_lines(block)
+
+    def exited(self, code: int, stderr: str) -> list[Action]:
+        unfinished = self.feed(b"\n") if self._partial else []
+        return unfinished + self.on_exit(code, stderr)
 
     def _on_lines(self, block: bytes) -> list[Action]:
         actions: list[Action] = []
@@ -208,6 +223,14 @@ def decode_object(line: bytes) -> dict[str, Any] | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
+
+
+def parse_or(value: object, kind: type[Parsed], default: Parsed) -> Parsed:
+    """For side matters such as token counts, whose bad form must not cost the reply beside them."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return default
 
 
 def encode_line(value: object) -> bytes:

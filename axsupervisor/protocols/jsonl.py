@@ -1,13 +1,14 @@
 """One long-lived process, and one JSON object per line each way."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.protocols.base import (
     Action,
+    Amount,
     Failure,
     Launch,
     Lifetime,
@@ -21,8 +22,6 @@ from axsupervisor.protocols.base import (
     Usage,
     encode_line,
 )
-
-Amount = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class _Line(Struct):

@@ -3,10 +3,10 @@
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.protocols.base import (
     MAX_REPLY_BYTES,
+    TOO_MUCH_OUTPUT,
     Action,
     Adapter,
     CloseInput,
-    Failure,
     Launch,
     Lifetime,
     Reply,
@@ -36,7 +36,7 @@ class TextAdapter(Adapter):
 
     def feed(self, data: bytes) -> list[Action]:
         if len(self._output) + len(data) > MAX_REPLY_BYTES:
-            return [Failure(f"it printed more than {MAX_REPLY_BYTES >> 20} MiB", restart=True)]
+            return [TOO_MUCH_OUTPUT]
         self._output += data
         return []
 

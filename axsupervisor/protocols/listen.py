@@ -1,0 +1,128 @@
+"""Handlers written for `axctl listen --exec` and `axctl gateway`: the prompt is the last argument."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from axsupervisor.core.config import AgentSpec
+from axsupervisor.core.text import one_line
+from axsupervisor.protocols.base import (
+    MAX_LINE_BYTES,
+    MAX_REPLY_BYTES,
+    TOO_MUCH_OUTPUT,
+    Action,
+    Adapter,
+    CloseInput,
+    Launch,
+    Lifetime,
+    Log,
+    Progress,
+    Reply,
+    Setting,
+    Turn,
+    decode_object,
+    decode_text,
+    parse_or,
+)
+from axsupervisor.protocols.text import message_variables
+
+_EVENT_PREFIX = b"AX_GATEWAY_EVENT "
+_TOOL_SUCCESS = ("", "success", "completed", "ok", "tool_complete")
+_DO_NOTHING = ("/bin/sh", "-c", ":")
+
+
+class _Event(Struct):
+    """axctl takes any JSON value for these, so we do."""
+
+    kind: Any = None
+    type: Any = None
+    status: Any = None
+    message: Any = None
+    activity: Any = None
+    tool_name: Any = None
+    tool: Any = None
+
+
+class ListenAdapter(Adapter):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._partial = bytearray()
+        self._reply = bytearray()
+
+    @classmethod
+    def lifetime(cls, spec: AgentSpec) -> Lifetime:
+        return Lifetime.ONE_TURN
+
+    def launch(self, turn: Turn | None) -> Launch:
+        setting = self.setting
+        # axctl never runs a handler on an empty prompt, so handlers are not written for one.
+        if turn is None or not (prompt := _without_handle(turn.message.content, setting.handle)):
+            return Launch(_DO_NOTHING)
+        variables = {
+            **message_variables(turn),
+            "AX_MENTION_CONTENT": prompt,
+            "AX_GATEWAY_AGENT_ID": setting.agent_id,
+            "AX_GATEWAY_AGENT_NAME": setting.handle,
+            "AX_GATEWAY_RUNTIME_TYPE": "exec",
+            "AX_GATEWAY_MESSAGE_ID": turn.message.id,
+            "AX_GATEWAY_SPACE_ID": turn.message.space_id,
+        }
+        return Launch((*setting.spec.command, prompt), variables)
+
+    def begin(self, turn: Turn) -> list[Action]:
+        return [CloseInput()]
+
+    def feed(self, data: bytes) -> list[Action]:
+        complete, newline, rest = data.rpartition(b"\n")
+        actions: list[Action] = []
+        if newline:
+            for line in (bytes(self._partial) + complete).split(b"\n"):
+                actions += self._on_line(line)
+            self._partial.clear()
+        self._partial += rest
+        if len(self._reply) > MAX_REPLY_BYTES or len(self._partial) > MAX_LINE_BYTES:
+            self._partial.clear()
+            del self._reply[MAX_REPLY_BYTES + 1 :]
+            actions.append(TOO_MUCH_OUTPUT)
+        return actions
+
+    def exited(self, code: int, stderr: str) -> list[Action]:
+        actions = self.feed(b"\n") if self._partial else []
+        if code == 0 and len(self._reply) <= MAX_REPLY_BYTES:
+            actions.append(Reply(decode_text(self._reply)))
+        return actions
+
+    def _on_line(self, line: bytes) -> list[Action]:
+        before, prefix, payload = line.partition(_EVENT_PREFIX)
+        if prefix and not before.strip() and (fields := decode_object(payload)) is not None:
+            return [_report(parse_or(fields, _Event, _Event())) or Log(decode_text(line))]
+        self._reply += line.removesuffix(b"\r") + b"\n"
+        return []
+
+
+def _without_handle(content: str, handle: str) -> str:
+    """As in axctl, the first @handle goes wherever it stands, with a dash that follows it."""
+    return re.sub(rf"@{re.escape(handle)}(?!-?\w)\s*[-—]?\s*", "", content, count=1, flags=re.I).strip()
+
+
+def _report(event: _Event) -> Action | None:
+    status = _first_text(event.status)[:40]
+    said = _first_text(event.message, event.activity)
+    tool = _first_text(event.tool_name, event.tool)[:120]
+    match _first_text(event.kind, event.type).lower():
+        case "status":
+            return Progress(status or "processing", said, tool)
+        case "tool_start":
+            return Progress(status or "tool_call", said or f"Using {tool or 'tool'}", tool or "tool")
+        case "tool_result":
+            return Progress(
+                "tool_complete" if status.lower() in _TOOL_SUCCESS else "error", "", tool or "tool"
+            )
+        case "activity":
+            return Log(said)
+    return None
+
+
+def _first_text(*values: object) -> str:
+    return next((one_line(str(v), 240) for v in values if v and isinstance(v, str | int | float)), "")
