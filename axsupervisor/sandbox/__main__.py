@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import resource
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import fields
 
 from axsupervisor.sandbox.server import Options, serving
@@ -32,8 +34,16 @@ async def serve_until_signalled(options: Options) -> None:
         await stop.wait()
 
 
+def allow_many_connections() -> None:
+    """Hundreds of agents with a stream each need more descriptors than the usual soft limit gives."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
 def main() -> None:
     options = parse()
+    allow_many_connections()
     try:
         asyncio.run(serve_until_signalled(options))
     except (OSError, OverflowError) as error:

@@ -1,0 +1,68 @@
+import json
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from axsupervisor.cli.sandbox import run
+from axsupervisor.core.errors import Problem
+from axsupervisor.sandbox.server import running
+
+
+def port_of(sandbox):
+    return int(sandbox.url.rpartition(":")[2])
+
+
+@pytest.fixture
+def command(ax):
+    usual = {"port": port_of(ax), "json": False, "reason": None, "timeout": 0.01}
+    return lambda action, **args: run(Namespace(action=action, **usual | args))
+
+
+def test_say_prints_the_answer_without_its_escape_sequences(ax, command, capsys):
+    ax.add_agent("scout")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: ax.say("hi\x1b[2J", author="scout", parent_id=ax.messages(wait_s=10)[0]["id"]))
+        assert command("say", text="@scout hello", timeout=10) == 0
+    assert capsys.readouterr().out == "scout: hi\\x1b[2J\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("hello", "names no agent"),
+        ("@nobody hi", "no agent called"),
+        ("@scout hi", "disabled"),
+        (" ", "empty"),
+    ],
+)
+def test_say_explains_a_silence(ax, command, text, why):
+    ax.add_agent("scout")
+    command("disable", name="scout", reason="testing")
+    with pytest.raises(Problem, match=why):
+        command("say", text=text)
+
+
+def test_token_creates_the_agent(ax, command, capsys):
+    command("token", name="scout", json=True)
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["pat"], printed["owner_pat"]) == (ax.add_agent("scout")["pat"], ax.owner["pat"])
+    with pytest.raises(Problem, match="3-50 characters"):
+        command("token", name="x")
+
+
+def test_enable_undoes_disable(ax, command):
+    ax.add_agent("scout")
+    command("disable", name="scout", reason="testing")
+    assert ax.control("scout")["disabled_reason"] == "testing"
+    command("enable", name="scout")
+    assert ax.control("scout")["is_disabled"] is False
+
+
+def test_a_taken_port_and_a_missing_sandbox_each_name_the_fix(command):
+    with pytest.raises(Problem, match="choose another with --port"):
+        command(None, no_rate_limits=False, oauth_only=False, manual_approval=False)
+    with running() as stopped:
+        pass
+    with pytest.raises(Problem, match="start one with"):
+        command("token", name="scout", port=port_of(stopped))
