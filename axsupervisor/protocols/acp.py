@@ -40,6 +40,7 @@ MAX_SESSIONS = 64  # each costs the agent memory, which only a new process gives
 _MAX_TOOL_CALLS = 256
 _PROMPT = "session/prompt"
 _GEMINI_AUTH_EXIT = 41
+_GEMINI_FILE_TITLE = "Allow access to absolute path: "  # how it asks about a linked file, with no location
 _USAGE_LIMIT = re.compile(r"usage limit|rate limit|quota", re.I)
 _LOGGED_OUT = re.compile(r"API key not valid", re.I)
 
@@ -121,15 +122,7 @@ class AcpAdapter(ConversationAdapter):
 
     def _prompt(self, turn: Turn) -> list[Action]:
         opening, closing = prompt_parts(turn, self.setting.handle)
-        links = [
-            {
-                "type": "resource_link",
-                "uri": f"file://{quote(item.path)}",
-                "name": PurePosixPath(item.path).name,
-            }
-            for item in turn.attachments
-            if item.path
-        ]
+        links = [_link(item.path) for item in turn.attachments if item.path]
         blocks = [{"type": "text", "text": opening}, *links, {"type": "text", "text": closing}]
         return self._ask(_PROMPT, sessionId=self._sessions[turn.thread_id].id, prompt=blocks)
 
@@ -244,8 +237,16 @@ class AcpAdapter(ConversationAdapter):
         return [Denied(kind, one_line(call.title or "")), _choose(message, options.get("reject_once"))]
 
 
+def _link(path: str) -> dict[str, str]:
+    # Gemini CLI does not decode the address, so only what would change its meaning is encoded.
+    uri = "file://" + re.sub(r"[%#?]", lambda match: quote(match[0]), path)
+    return {"type": "resource_link", "uri": uri, "name": PurePosixPath(path).name}
+
+
 def _only_attachments(call: wire.ToolCall, turn: Turn) -> bool:
     paths = {location.path for location in call.locations or ()}
+    if not paths and call.title and call.title.startswith(_GEMINI_FILE_TITLE):
+        paths = {call.title.removeprefix(_GEMINI_FILE_TITLE)}
     return bool(paths) and paths <= {item.path for item in turn.attachments}
 
 

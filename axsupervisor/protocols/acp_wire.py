@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from axsupervisor.protocols.base import Amount, Send, Tokens, encode_line
+from axsupervisor.protocols.conversation import SessionId
 
 VERSION = 1
 AUTH_REQUIRED = -32000
@@ -49,7 +50,7 @@ class Initialized(Struct, rename="camel"):
 
 
 class NewSession(Struct, rename="camel"):
-    session_id: Annotated[Name, Meta(min_length=1)]
+    session_id: SessionId
 
 
 class TurnTokens(Struct, rename="camel"):

@@ -32,7 +32,7 @@ from axsupervisor.protocols.conversation import (
     ConversationAdapter,
     SessionId,
     growth,
-    recall,
+    recall_argument,
     remember,
 )
 from axsupervisor.protocols.prompt import prompt_parts
@@ -141,9 +141,10 @@ class ClaudeAdapter(ConversationAdapter):
     def launch(self, turn: Turn | None) -> Launch:
         spec = self.setting.spec
         # A rule, not --add-dir: that needs the folder to exist already, and grants more than reading.
-        folder = re.sub(r"[][*?\\]", r"\\\g<0>", self.setting.attachment_dir)
+        # Its syntax has no escape for a bracket, so a wildcard stands in.
+        folder = re.sub(r"[][()*\\]", "?", self.setting.attachment_dir)
         argv = [*spec.command, *_FLAGS, "--allowedTools", f"Read(/{folder}/**)", *spec.allow_tools]
-        if conversation := recall(turn):
+        if conversation := recall_argument(turn):
             self._session_id, self._resuming = conversation.id, True
             argv += ["--resume", conversation.id]
         return Launch(tuple(argv), {k: v for k, v in _DEFAULT_ENV.items() if k not in self.setting.env})
@@ -152,11 +153,9 @@ class ClaudeAdapter(ConversationAdapter):
         return self._thread_id in (None, turn.thread_id)
 
     def begin(self, turn: Turn) -> list[Action]:
-        for word in self.setting.spec.command:
-            if word.partition("=")[0] in _SESSION_FLAGS:
-                return [
-                    Failure(f'remove {word} from its "command": threads would share a conversation', True)
-                ]
+        if flag := _session_flag(self.setting.spec.command):
+            reason = f'remove {flag} from its "command", or all threads would share one conversation'
+            return [Failure(reason, restart=True)]
         self.open(turn)
         self._thread_id, self._api_error, self._limit = turn.thread_id, None, _Limit()
         # New for each attempt, since Claude Code skips an input whose id it has seen.
@@ -242,6 +241,12 @@ class ClaudeAdapter(ConversationAdapter):
             resets_at = self._limit.resets_at if self._limit.status == "rejected" else None
             return self.refuse("usage_limit", reason, resets_at)
         return self.close(Failure(reason))
+
+
+def _session_flag(command: tuple[str, ...]) -> str | None:
+    # After a wrapper such as sh, -c means something else.
+    flags = (*_SESSION_FLAGS, "-c", "-r") if command[0].endswith("claude") else _SESSION_FLAGS
+    return next((word for word in command if word.partition("=")[0] in flags), None)
 
 
 def _denied(denial: _Denial) -> Denied:

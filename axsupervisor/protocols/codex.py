@@ -29,7 +29,7 @@ from axsupervisor.protocols.conversation import (
     ConversationAdapter,
     SessionId,
     growth,
-    recall,
+    recall_argument,
     remember,
 )
 from axsupervisor.protocols.prompt import prompt_parts
@@ -37,6 +37,8 @@ from axsupervisor.protocols.reset_time import reset_time
 
 _FLAGS = ("--json", "--skip-git-repo-check")
 _PROGRAM = re.compile(r"(^|/)codex([@.][^/]*)?$")
+_SKILL_SIGN = re.compile(r"\$(?=[\w-]*[^\W\d])")
+_WIDE_DOLLAR = "\N{FULLWIDTH DOLLAR SIGN}"
 _USAGE_LIMIT = re.compile(r"hit your usage limit|429 Too Many Requests|Quota exceeded|out of credits", re.I)
 _LOGGED_OUT = re.compile(r"401 Unauthorized|Missing environment variable|(sign|log) in again", re.I)
 _NOT_FOUND = re.compile(r"no rollout found|(thread|session) not found|no saved session", re.I)
@@ -72,7 +74,7 @@ class CodexAdapter(ConversationAdapter):
         return Lifetime.ONE_TURN
 
     def launch(self, turn: Turn | None) -> Launch:
-        self._conversation = recall(turn)
+        self._conversation = recall_argument(turn)
         self._resuming = self._conversation is not None
         command = _with_exec(self.setting.spec.command)
         resume = ("resume", self._conversation.id) if self._conversation else ()
@@ -80,7 +82,11 @@ class CodexAdapter(ConversationAdapter):
 
     def begin(self, turn: Turn) -> list[Action]:
         self.open(turn)
-        return [Send("".join(prompt_parts(turn, self.setting.handle)).encode()), CloseInput()]
+        # Codex runs a skill whose $name is anywhere in the prompt, and has no switch for that.
+        prompt, found = _SKILL_SIGN.subn(_WIDE_DOLLAR, "".join(prompt_parts(turn, self.setting.handle)))
+        if found:
+            prompt += f" Above, {_WIDE_DOLLAR} stands for the plain dollar sign."
+        return [Send(prompt.encode()), CloseInput()]
 
     def on_object(self, fields: dict[str, Any]) -> list[Action] | None:
         if self.turn is None:

@@ -1,5 +1,6 @@
 """What the claude, codex and acp adapters share: one resumable conversation for each aX thread."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -19,8 +20,7 @@ from axsupervisor.protocols.base import (
     Turn,
 )
 
-# It may come back as a command-line argument, so it must not look like a flag.
-SessionId = Annotated[str, Meta(pattern=r"\A[^-\x00][^\x00]*\Z", max_length=1024)]
+SessionId = Annotated[str, Meta(min_length=1, max_length=1024)]
 
 
 class Conversation(Struct, frozen=True, omit_defaults=True):
@@ -40,6 +40,12 @@ def recall(turn: Turn | None) -> Conversation | None:
         )
     except msgspec.DecodeError:
         return None
+
+
+def recall_argument(turn: Turn | None) -> Conversation | None:
+    """As `recall`, for an id that goes on a command line and so must not look like a flag."""
+    found = recall(turn)
+    return found if found and re.fullmatch(r"\w[\w.:-]*", found.id) else None
 
 
 def remember(conversation: Conversation) -> Remember:
