@@ -88,7 +88,7 @@ class Post(Struct, eq=False):
 
     job: Job
     kind: PostKind
-    parts: dict[str, str]  # text by the marker that identifies it in aX, in order; posted ones are removed
+    parts: dict[str, str]  # unposted text, in order, by the "POST:PART" marker that identifies it in aX
     maybe_sent: bool = False
 
 

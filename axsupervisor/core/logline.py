@@ -1,0 +1,18 @@
+"""A log event as one line for people."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+_IN_THE_FRAME = ("timestamp", "level", "event", "summary")
+
+
+def format_event(fields: Mapping[str, Any]) -> str:
+    """The event's summary or name, then its fields. Values are quoted, so they cannot forge a line."""
+    words = [" ".join(str(fields.get("summary") or fields.get("event")).split())]
+    for name, value in fields.items():
+        if name not in _IN_THE_FRAME and value not in (None, ""):
+            text = str(value)
+            plain = text.isprintable() and " " not in text
+            words.append(f"{name}={text if plain else json.dumps(text, ensure_ascii=False)}")
+    return " ".join(words)

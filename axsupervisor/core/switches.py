@@ -1,0 +1,141 @@
+"""Markers, environment settings and aX's control state, reduced to one gate and its reasons."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from axsupervisor.core.model import Control
+from axsupervisor.core.names import fold_name
+from axsupervisor.core.text import one_line
+
+ALL_VARIABLE = "AXSUPERVISOR_DISABLED"
+LIST_VARIABLE = "AXSUPERVISOR_DISABLED_AGENTS"
+_VARIABLES = (ALL_VARIABLE, LIST_VARIABLE)
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off", "")
+
+
+class Gate(IntEnum):
+    """Ordered, so that the strictest switch wins."""
+
+    OPEN = 0
+    HELD = 1  # the turn finishes; the queue waits
+    BLOCKED = 2  # a switch cannot be understood: everything is killed, but the queue is kept
+    DISABLED = 3
+
+
+class Switch(Struct, frozen=True):
+    kind: Literal["marker", "environment", "backend", "hold"]
+    gate: Gate
+    source: str  # a path, or where else it was set
+    reason: str = ""
+    until: float | None = None
+    by: str = ""
+
+    @property
+    def label(self) -> str:
+        if self.gate is Gate.HELD:
+            return "held"
+        return f"{self.kind}-{'disabled' if self.gate is Gate.DISABLED else 'unclear'}"
+
+    def describe(self) -> str:
+        return f"{self.label} ({self.source}{': ' if self.reason else ''}{self.reason})"
+
+
+def strictest(switches: Iterable[Switch]) -> Gate:
+    return max((switch.gate for switch in switches), default=Gate.OPEN)
+
+
+def backend_switches(control: Control, emergency_reason: str | None) -> tuple[Switch, ...]:
+    switches = []
+    if control.disabled or control.no_reply:
+        source = "aX control" if control.disabled else "aX no_reply"
+        switches.append(
+            Switch("backend", Gate.DISABLED, source, control.reason, control.until, control.scopes)
+        )
+    if emergency_reason is not None:
+        switches.append(Switch("backend", Gate.DISABLED, "aX emergency_stop", emergency_reason))
+    return tuple(switches)
+
+
+class Assignment(Struct, frozen=True):
+    """One NAME=value, or one line that is none (`name` is None)."""
+
+    where: str  # such as "line 3"
+    name: str | None
+    value: str | None
+
+
+class EnvSwitches(Struct, frozen=True):
+    everyone: tuple[Switch, ...] = ()
+    named: dict[str, Switch] = {}
+    ignored: tuple[str, ...] = ()  # settings without effect, for `status`
+
+    def of(self, name: str) -> tuple[Switch, ...]:
+        return (*self.everyone, self.named[name]) if name in self.named else self.everyone
+
+
+def read_environment(source: str, assignments: Iterable[Assignment]) -> EnvSwitches:
+    """Only a short list of words means "run"; whatever is unclear blocks."""
+    everyone: list[Switch] = []
+    ignored: list[str] = []
+    last: dict[str, Assignment] = {}
+    for item in assignments:
+        name = (item.name or "").upper()
+        if complaint := _complaint(name, item.value):
+            everyone.append(Switch("environment", Gate.BLOCKED, source, f"{item.where}: {complaint}"))
+        elif name not in _VARIABLES:
+            ignored.append(f"{source} {item.where}: {one_line(name, 60)} is not a switch")
+        else:
+            if name in last and last[name].value != item.value:
+                ignored.append(f"{source} {last[name].where}: {item.where} overrides it")
+            last[name] = item
+    values = {name: (item.value or "").strip().lower() for name, item in last.items()}
+    if values.get(ALL_VARIABLE) in _ON:
+        everyone.append(Switch("environment", Gate.DISABLED, source, f"{ALL_VARIABLE} is on"))
+    listed = Switch("environment", Gate.DISABLED, source, f"listed in {LIST_VARIABLE}")
+    named = dict.fromkeys(_entries(values.get(LIST_VARIABLE, "")), listed)
+    return EnvSwitches(tuple(everyone), named, tuple(ignored))
+
+
+def _entries(value: str) -> list[str]:
+    return [fold_name(entry) for entry in re.split(r"[\s,;]+", value) if entry]
+
+
+def _complaint(name: str, value: str | None) -> str | None:
+    if not name or value is None or not name.isprintable():
+        return "expected NAME=value"
+    if "\n" in value or "\r" in value:
+        return "a quote is not closed on this line"
+    if ALL_VARIABLE in value.upper() or (ALL_VARIABLE in name and not name.startswith(ALL_VARIABLE)):
+        return "a switch must start its own line"
+    if name == ALL_VARIABLE and value.strip().lower() not in _ON + _OFF:
+        return f"{name} must be 1, true, yes or on, or else 0, false, no or off"
+    if name == LIST_VARIABLE and not all(re.fullmatch(r"[\w-]+", entry) for entry in _entries(value)):
+        return f"{name} must be agent names with commas between them"
+    for spelling in (name, f"AXSUPERVISOR_{name}") if name not in _VARIABLES else ():
+        if nearest := get_close_matches(spelling, _VARIABLES, n=1, cutoff=0.87):
+            return f"unknown setting {one_line(name, 60)}; did you mean {nearest[0]}?"
+    return None
+
+
+class OffWindow(Struct):
+    """A time when an agent was disabled, by aX's clock."""
+
+    local: bool
+    start: float
+    end: float | None = None
+
+
+def sent_while_off(windows: Iterable[OffWindow], sent_at: float, *, live: bool) -> bool:
+    """Polling blurs the edges of a backend window, so aX's live `mentions` overrules those."""
+    return any(
+        (window.local or not live)
+        and window.start <= sent_at
+        and (window.end is None or sent_at < window.end)
+        for window in windows
+    )

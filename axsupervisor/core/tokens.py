@@ -1,0 +1,84 @@
+"""What a token file may hold."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from axsupervisor.core.errors import Problem
+
+_VISIBLE = re.compile(r"[!-~]{1,8000}")
+
+
+class TokenProblem(Problem):
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}; {fix}")
+        self.cause = cause
+        self.fix = fix
+
+
+class Pat(Struct, frozen=True):
+    token: str
+
+
+class Grant(Struct, frozen=True):
+    access_token: str
+    refresh_token: str
+    client_id: str
+    expires_at: float
+    fields: dict[str, Any]  # the whole file, so that other programs' keys are kept
+
+    def encode(self) -> bytes:
+        return json.dumps(self.fields, indent=2).encode() + b"\n"
+
+
+def is_header_safe(token: object) -> bool:
+    return isinstance(token, str) and _VISIBLE.fullmatch(token) is not None
+
+
+def parse_token_file(data: bytes) -> Pat | Grant:
+    """Raises ValueError, whose text continues "the token file …" and never quotes the file."""
+    try:
+        text = data.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise ValueError("is not UTF-8 text") from None
+    if not text:
+        raise ValueError("is empty")
+    if text.startswith("{"):
+        try:
+            return grant_from(msgspec.json.decode(text))
+        except (msgspec.DecodeError, RecursionError):
+            raise ValueError("is not valid JSON") from None
+    if text.startswith("axp_u_"):
+        raise ValueError("holds a user's token (axp_u_), and an agent must not act as its owner")
+    if not text.startswith("axp_") or not is_header_safe(text):
+        raise ValueError("holds neither one personal access token (axp_a_…) alone nor OAuth JSON")
+    return Pat(text)
+
+
+def grant_from(fields: dict[str, Any]) -> Grant:
+    values = []
+    for key in ("access_token", "refresh_token", "client_id"):
+        value = fields.get(key)
+        if not isinstance(value, str) or not is_header_safe(value.strip()):
+            raise ValueError(f'has no usable "{key}"')
+        values.append(value.strip())
+    expires_at = fields.get("expires_at")
+    return Grant(
+        values[0], values[1], values[2], expires_at if isinstance(expires_at, int | float) else 0, fields
+    )
+
+
+def with_pair(fields: dict[str, Any], answer: dict[str, Any], now: float) -> Grant:
+    """`fields` updated from aX's answer to a token request."""
+    pair: dict[str, Any] = {
+        key: answer[key] for key in ("access_token", "refresh_token", "token_type", "scope") if key in answer
+    }
+    return grant_from({**fields, **pair, "expires_at": int(now + lifetime_s(answer))})
+
+
+def lifetime_s(answer: dict[str, Any]) -> float:
+    seconds = answer.get("expires_in")
+    return seconds if isinstance(seconds, int | float) and 0 < seconds < 1e9 else 900
