@@ -1,0 +1,49 @@
+"""How a request to aX can fail."""
+
+from axsupervisor.core.errors import Problem
+
+
+class AxError(Problem):
+    """`status` is 0 when no answer came. `detail` is set only for a JSON body with a string `detail`."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int = 0,
+        *,
+        code: str = "",
+        detail: str | None = None,
+        from_api: bool = False,
+        maybe_applied: bool = False,
+        retry_after_s: float = 0.0,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.detail = detail
+        self.from_api = from_api  # aX's own JSON, not a proxy's page
+        self.maybe_applied = maybe_applied
+        self.retry_after_s = retry_after_s
+
+    @property
+    def is_refusal(self) -> bool:
+        """aX understood, and asking again will not help."""
+        return self.from_api and 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
+    @property
+    def may_mean_disabled(self) -> bool:
+        return self.status == 403 and self.detail is not None
+
+
+class NeedsLogin(AxError):
+    """`final` means that only a new token file can help."""
+
+    def __init__(self, message: str, fix: str, *, final: bool) -> None:
+        super().__init__(f"{message}; {fix}")
+        self.cause = message
+        self.fix = fix
+        self.final = final
+
+
+class Withheld(Exception):
+    """A request was not sent after all: a switch came on, or it could be skipped and had no room."""

@@ -1,0 +1,207 @@
+"""Requests to one aX server over httpx, as the project's own values and errors."""
+
+import asyncio
+import contextlib
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
+from enum import Enum
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import httpx
+import msgspec
+
+from axsupervisor import __version__
+from axsupervisor.ax.errors import AxError
+from axsupervisor.core.errors import ConfigError
+from axsupervisor.core.jsondata import loads
+from axsupervisor.core.server_clock import ServerClock
+from axsupervisor.core.text import one_line
+
+MAX_ANSWER_BYTES = 32 * 2**20
+_FLOOD_BLOCK_S = 600.0
+_USER_AGENT = f"axsupervisor/{__version__}"
+
+
+class Lane(Enum):
+    """(requests at once, seconds for each). Separate, so that no kind of request can starve another."""
+
+    SWITCH = 16, 4.0
+    SIGN_IN = 4, 30.0
+    MESSAGES = 16, 30.0
+    BACKGROUND = 6, 10.0
+
+
+class Http:
+    def __init__(self, base_url: str, ca_file: str | None = None, clock: ServerClock | None = None) -> None:
+        self.base_url = base_url
+        self.clock = clock or ServerClock()
+        host = urlsplit(base_url).hostname or ""
+        self._trust_env = not (host in ("localhost", "::1") or host.startswith("127."))
+        self._tls = _tls_context(base_url, ca_file)
+        self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
+        self._urls: dict[str, httpx.URL] = {}
+        # One connection per client, newest first: httpx's own pool slows with every connection it holds.
+        self._idle = [self.new_client()]
+
+    def new_client(self) -> httpx.AsyncClient:
+        try:
+            return httpx.AsyncClient(
+                verify=self._tls,
+                trust_env=self._trust_env,
+                timeout=None,
+                limits=httpx.Limits(keepalive_expiry=50),
+            )
+        except (ImportError, ValueError):
+            raise ConfigError(
+                "the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used; "
+                "give an http:// proxy, or unset it"
+            ) from None
+
+    def now(self) -> float:
+        """The time by aX's clock."""
+        return time.time() + self.clock.offset_s
+
+    async def call(
+        self,
+        lane: Lane,
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        json: object = None,
+        form: Mapping[str, str] | None = None,
+        last_check: Callable[[], None] | None = None,
+    ) -> dict[str, Any]:
+        """The JSON object that aX answers. Raises AxError. `last_check` runs just before sending."""
+        headers = {"User-Agent": _USER_AGENT, **(headers or {})}
+        content = None
+        if form is not None:
+            headers["Content-Type"], content = "application/x-www-form-urlencoded", urlencode(form).encode()
+        elif json is not None:
+            headers["Content-Type"], content = "application/json", msgspec.json.encode(json)
+        async with self._lanes[lane]:
+            if last_check:
+                last_check()
+            client = self._idle.pop() if self._idle else self.new_client()
+            asked_at = time.time()
+            try:
+                with self.translating_errors():
+                    async with asyncio.timeout(lane.value[1]):
+                        request = httpx.Request(method, self._url(path), headers=headers, content=content)
+                        response = await client.send(request, stream=True)
+                        body = await read_capped(response)
+            finally:
+                self._idle.append(client)
+        if not self.clock.is_precise:
+            with contextlib.suppress(KeyError, ValueError):
+                second = parsedate_to_datetime(response.headers["date"]).timestamp()
+                self.clock.observe_second(second, asked_at, time.time())
+        return self.parse_answer(response, body)
+
+    async def download(self, path: str, headers: Mapping[str, str]) -> AsyncIterator[bytes]:
+        with self.translating_errors():
+            async with (
+                self.new_client() as client,
+                client.stream("GET", self.base_url + path, headers=headers, timeout=30) as response,
+            ):
+                if response.status_code != 200:
+                    raise self.refusal(response, await read_capped(response))
+                async for chunk in response.aiter_bytes():
+                    yield chunk
+
+    def _url(self, path: str) -> httpx.URL:
+        if path not in self._urls:
+            if len(self._urls) > 2000:
+                self._urls.clear()
+            self._urls[path] = httpx.URL(self.base_url + path)
+        return self._urls[path]
+
+    @contextlib.contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
+            raise AxError(
+                f"cannot connect to {self.base_url}: {one_line(str(error)) or 'timed out'}"
+            ) from None
+        except (TimeoutError, httpx.TimeoutException):
+            raise AxError(
+                f"{self.base_url} did not answer in time", code="timeout", maybe_applied=True
+            ) from None
+        except (httpx.HTTPError, httpx.StreamError, OSError) as error:
+            # The class name only: some of these quote a header.
+            message = f"the connection to {self.base_url} broke ({type(error).__name__})"
+            raise AxError(message, maybe_applied=True) from None
+
+    def parse_answer(self, response: httpx.Response, body: bytes) -> dict[str, Any]:
+        if response.is_success and (fields := _json_object(body)) is not None:
+            return fields
+        raise self.refusal(response, body)
+
+    def refusal(self, response: httpx.Response, body: bytes) -> AxError:
+        status, fields = response.status_code, _json_object(body)
+        maybe_applied = status >= 500 or status < 300
+        if fields is None or status < 400:
+            got = "an HTML page" if body.lstrip().startswith(b"<") else "something unexpected"
+            advice = "" if status >= 500 else "; check base_url and any proxy"
+            message = f"{self.base_url} answered {response.url.path} with {got} (HTTP {status}){advice}"
+            return AxError(
+                message, status, maybe_applied=maybe_applied, retry_after_s=_retry_after(response, {})
+            )
+        detail = fields.get("detail")
+        facts = {**detail, **fields} if isinstance(detail, dict) else fields
+        said = (facts.get(key) for key in ("message", "error_description", "error", "detail"))
+        return AxError(
+            f"aX answered HTTP {status}: {one_line(str(next(filter(None, said), 'no reason given')))}",
+            status,
+            code=str(facts.get("error") or ""),
+            detail=one_line(detail) if isinstance(detail, str) else None,
+            from_api=True,
+            maybe_applied=maybe_applied,
+            retry_after_s=_retry_after(response, fields),
+        )
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().aclose()
+
+
+async def read_capped(response: httpx.Response) -> bytes:
+    body = bytearray()
+    try:
+        async for chunk in response.aiter_raw():
+            body += chunk
+            if len(body) > MAX_ANSWER_BYTES:
+                raise AxError(f"aX's answer is over {MAX_ANSWER_BYTES >> 20} MiB", maybe_applied=True)
+    finally:
+        await response.aclose()
+    return bytes(body)
+
+
+def _json_object(body: bytes) -> dict[str, Any] | None:
+    try:
+        value = loads(body)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _retry_after(response: httpx.Response, fields: dict[str, Any]) -> float:
+    header = response.headers.get("retry-after", "")
+    if header.isdecimal():
+        return min(float(header), 3600.0)
+    if response.status_code != 429:
+        return 0.0
+    return _FLOOD_BLOCK_S if fields.get("type") in ("ddos_protection", "ip_blocked") else 10.0
+
+
+def _tls_context(base_url: str, ca_file: str | None) -> ssl.SSLContext:
+    if base_url.startswith("http:"):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, so no certificates are loaded
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigError(f"cannot load the certificates in {ca_file or 'SSL_CERT_FILE'}: {error}") from None

@@ -1,0 +1,61 @@
+"""Makes requests wait their turn under aX's rate limits, and after a Retry-After."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from axsupervisor.core.pacing import Ceilings, RateWindow
+
+Saved = tuple[float, list[float]]  # blocked until, and recent requests, in Unix seconds
+
+
+class Pacer:
+    """`load` and `save` carry busy windows across a restart, which aX's counters outlast."""
+
+    def __init__(
+        self,
+        *,
+        enabled: bool,
+        load: Callable[[str], Saved | None] = lambda key: None,
+        save: Callable[[str, Saved], None] = lambda key, saved: None,
+    ) -> None:
+        self.enabled = enabled
+        self._load = load
+        self._save = save
+        self._windows: dict[str, RateWindow] = {}
+        self._lines: dict[tuple[str, Ceilings], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def wait_s(self, key: str, ceilings: Ceilings) -> float:
+        return self._window(key).wait_s(ceilings if self.enabled else (), time.monotonic())
+
+    async def take(self, key: str, ceilings: Ceilings) -> None:
+        if self.wait_s(key, ceilings):
+            async with self._lines[key, ceilings]:
+                while wait_s := self.wait_s(key, ceilings):
+                    await asyncio.sleep(wait_s)
+        if self.enabled and ceilings:
+            self._window(key).spend(time.monotonic())
+            self._remember(key)
+
+    def block(self, key: str, seconds: float) -> None:
+        window = self._window(key)
+        window.blocked_until = max(window.blocked_until, time.monotonic() + seconds)
+        self._remember(key)
+
+    def _window(self, key: str) -> RateWindow:
+        if key not in self._windows:
+            blocked_until, stamps = self._load(key) or (0.0, [])
+            now = time.monotonic()
+            shift = now - time.time()
+            self._windows[key] = window = RateWindow(min(now, stamp + shift) for stamp in stamps)
+            window.blocked_until = min(now + 3600, blocked_until + shift)
+        return self._windows[key]
+
+    def _remember(self, key: str) -> None:
+        window, now = self._windows[key], time.monotonic()
+        if window.is_busy(now):
+            shift = time.time() - now
+            self._save(
+                key, (window.blocked_until + shift, [round(each + shift, 2) for each in window.stamps])
+            )

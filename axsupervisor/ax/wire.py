@@ -1,0 +1,161 @@
+"""aX's JSON as core types. Unknown fields are ignored; a malformed value raises ValueError."""
+
+import base64
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from axsupervisor.core.jsondata import loads
+from axsupervisor.core.model import Attachment, Author, Control, Message
+from axsupervisor.core.text import one_line
+
+T = TypeVar("T")
+METADATA_KEY = "axsupervisor"
+# Ids go into URLs, file names and environment variables.
+Id = Annotated[str, Meta(pattern=r"^[\w-]{1,64}\Z")]
+
+
+class _Author(Struct):
+    id: str | None = None
+    name: str | None = None
+    type: str | None = None
+
+
+class _Event(Struct):
+    id: Id
+    content: str
+    timestamp: str
+    author: _Author
+    channel: str | None = None
+    parent_id: Id | None = None
+    agent_id: str | None = None
+    mentions: list[Any] | None = None
+    attachments: list[Any] | None = None
+
+
+class Row(Struct):
+    """A message as listings give it."""
+
+    id: Id
+    created_at: str
+    content: str | None = None
+    channel: str | None = None
+    parent_id: Id | None = None
+    sender_id: str | None = None
+    sender_type: str | None = None
+    display_name: str | None = None
+    agent_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+    @property
+    def marker(self) -> object:
+        own = (self.metadata or {}).get(METADATA_KEY)
+        return own.get("part") if isinstance(own, dict) else None
+
+    def as_message(self, space_id: str) -> Message:
+        metadata, is_agent = self.metadata or {}, self.sender_type == "agent"
+        author_id = (self.agent_id if is_agent else None) or self.sender_id or ""
+        return Message(
+            self.id,
+            space_id,
+            self.channel or "main",
+            self.content or "",
+            Author(author_id, self.display_name or "", is_agent),
+            parse_time(self.created_at),
+            self.parent_id,
+            _addressed(metadata.get("mentions")),
+            _attachments(metadata.get("attachments")),
+        )
+
+
+class _Control(Struct):
+    is_disabled: bool
+    disabled_reason: str | None = None
+    disabled_by: list[str] | None = None
+    disabled_until: str | None = None
+    no_reply: bool | None = None
+    no_reply_reason: str | None = None
+    no_reply_by: list[str] | None = None
+    no_reply_until: str | None = None
+    routing_only: bool | None = None
+
+
+def convert(value: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+
+
+def parse_time(text: str) -> float:
+    """aX means UTC where it gives no offset."""
+    moment = datetime.fromisoformat(text)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def parse_message_event(data: str, space_id: str) -> Message:
+    event = convert(loads(data), _Event)
+    is_agent = event.author.type == "agent"
+    author_id = (event.agent_id if is_agent else None) or event.author.id or ""
+    return Message(
+        event.id,
+        space_id,
+        event.channel or "main",
+        event.content,
+        Author(author_id, event.author.name or "", is_agent),
+        parse_time(event.timestamp),
+        event.parent_id,
+        _addressed(event.mentions),
+        _attachments(event.attachments),
+    )
+
+
+def parse_control(value: object) -> Control:
+    state = convert(value, _Control)
+    if state.is_disabled:
+        reason, until, scopes = state.disabled_reason, state.disabled_until, state.disabled_by
+    elif state.no_reply:
+        reason, until, scopes = state.no_reply_reason, state.no_reply_until, state.no_reply_by
+    else:
+        return Control(routing_only=bool(state.routing_only))
+    return Control(
+        state.is_disabled,
+        bool(state.no_reply),
+        bool(state.routing_only),
+        one_line(reason or ""),
+        parse_time(until) if until else None,
+        one_line(", ".join(scopes or ())),
+    )
+
+
+def token_claims(token: str) -> dict[str, str]:
+    """A JWT's text claims, unverified: they only tell the daemon whose token it holds."""
+    try:
+        claims = loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        return {name: value for name, value in claims.items() if isinstance(value, str)}
+    except (ValueError, IndexError, AttributeError):
+        return {}
+
+
+def _addressed(mentions: object) -> tuple[str, ...]:
+    if not mentions or not isinstance(mentions, list):
+        return ()
+    targets = (entry.get("agent_id") if isinstance(entry, dict) else entry for entry in mentions)
+    return tuple(target.lower() for target in targets if isinstance(target, str))
+
+
+def _attachments(entries: object) -> tuple[Attachment, ...]:
+    if not entries or not isinstance(entries, list):
+        return ()
+    return tuple(
+        Attachment(
+            str(entry.get("filename") or "attachment")[:255],
+            str(entry.get("content_type") or "")[:255],
+            entry["size_bytes"] if type(entry.get("size_bytes")) is int else 0,
+            entry["url"] if isinstance(entry.get("url"), str) else None,
+        )
+        for entry in entries
+        if isinstance(entry, dict)
+    )

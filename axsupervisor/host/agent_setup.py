@@ -1,0 +1,115 @@
+"""From an agent's settings to something that can be started: user, environment, folder and program."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from axsupervisor.core.config import AgentSpec
+from axsupervisor.core.errors import Problem
+from axsupervisor.host.accounts import Account, find_account, give_to
+from axsupervisor.host.env_file import parse_assignments
+from axsupervisor.host.files import make_directory, read_small
+from axsupervisor.host.paths import Paths
+
+_INHERITED = frozenset(
+    {
+        "PATH",
+        "LANG",
+        "LANGUAGE",
+        "TZ",
+        "TMPDIR",
+        "SHELL",
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+        "NODE_EXTRA_CA_CERTS",
+    }
+)
+
+
+class AgentSetup(NamedTuple):
+    account: Account
+    workdir: str
+    env: dict[str, str]
+    private_env: dict[str, str]  # what `env_file` gave
+
+    def argv(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        """`words` with `~` expanded, as the shell that they were first typed in would."""
+        return tuple(self.account.home + word[1:] if word.startswith("~/") else word for word in words)
+
+    def find_program(self, program: str) -> str:
+        path = self.env["PATH"]
+        if "/" not in program:
+            if found := shutil.which(program, path=path):
+                return os.path.abspath(found)
+            raise Problem(
+                f'command "{program}" is not on the PATH ({path}); '
+                'install it, or set "command" to its full path'
+            )
+        found = os.path.join(self.workdir, program)
+        if not os.path.isfile(found):
+            raise Problem(f'there is no program at {os.path.normpath(found)}; correct "command" or "workdir"')
+        if not os.access(found, os.X_OK):
+            raise Problem(
+                f"{os.path.normpath(found)} is not executable; run: chmod +x {os.path.normpath(found)}"
+            )
+        return found
+
+
+def resolve_setup(spec: AgentSpec, paths: Paths, environ: Mapping[str, str] = os.environ) -> AgentSetup:
+    """Changes nothing on disk. Raises Problem."""
+    account = find_account(spec.user)
+    if spec.workdir is None:
+        workdir = f"{paths.work_dir}/{spec.name}"
+    elif not os.path.isdir(workdir := account.expand(spec.workdir, paths.config_dir)):
+        raise Problem(f'its workdir {workdir} is not a directory; create it, or correct "workdir"')
+    private_env = _read_env_file(account.expand(spec.env_file, paths.config_dir)) if spec.env_file else {}
+    env = {
+        "PATH": os.defpath,
+        **{name: environ[name] for name in environ if name in _INHERITED or name.startswith("LC_")},
+        "HOME": account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
+        **{name: environ[name] for name in spec.pass_env if name in environ},
+        **private_env,
+        **{
+            name: account.home + value[1:] if value[:2] == "~/" else value for name, value in spec.env.items()
+        },
+    }
+    return AgentSetup(account, workdir, env, private_env)
+
+
+def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:
+    """`resolve_setup` for a process that is about to start. Raises Problem."""
+    setup = resolve_setup(spec, paths)
+    if setup.account.uid != os.geteuid() != 0:
+        raise Problem(
+            f'only root can run it as "{setup.account.name}"; '
+            'run `sudo axsupervisor install --system`, or remove "user"'
+        )
+    if spec.workdir is None:
+        try:
+            make_directory(paths.work_dir, 0o711)
+            make_directory(setup.workdir)
+            give_to(setup.account, setup.workdir)
+        except OSError as error:
+            raise Problem(f"cannot create its folder {setup.workdir}: {error.strerror}") from None
+    return setup
+
+
+def _read_env_file(path: str) -> dict[str, str]:
+    try:
+        data, status = read_small(path)
+        assignments = parse_assignments(data)
+    except OSError as error:
+        raise Problem(f"cannot read its env_file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Problem(f"its env_file {path} is not UTF-8; save it as UTF-8") from None
+    if status.st_mode & 0o077:
+        raise Problem(f"others can read its env_file; run: chmod 600 {path}")
+    variables = {}
+    for item in assignments:
+        if not item.name or item.value is None or not item.name.isprintable() or "=" in item.name:
+            raise Problem(f"{path} {item.where}: expected NAME=value")
+        variables[item.name] = item.value
+    return variables

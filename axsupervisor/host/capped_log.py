@@ -1,0 +1,78 @@
+"""Log files that cannot fill a disk, and whose failure stops nothing."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from axsupervisor.host.accounts import give_to, operator
+
+MAX_LOG_BYTES = 5 * 2**20  # for each of a log's two files
+_AGENT_BYTES_PER_S = 2**18
+_MAX_LINE_BYTES = 2**16
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+class CappedLog:
+    """PATH, and the older PATH.1."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        self._size = 0
+
+    def write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            if self._size + len(data) > MAX_LOG_BYTES:
+                self.close()
+                os.replace(self._path, f"{self._path}.1")
+            if self._descriptor is None:
+                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+                self._descriptor = os.open(self._path, flags, 0o600)
+                self._size = os.fstat(self._descriptor).st_size
+                give_to(operator(), self._descriptor)
+            self._size += os.write(self._descriptor, data)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor, self._size = None, 0
+
+
+class AgentLog:
+    """An agent's output, as "TIME TEXT" lines. A flood is thinned out, and says so."""
+
+    def __init__(self, write: Callable[[bytes], object], redact: Callable[[str], str]) -> None:
+        self._write = write
+        self._redact = redact
+        self._partial = b""
+        self._second = 0
+        self._room = 0
+
+    def feed(self, data: bytes) -> None:
+        """Take raw output. Only whole lines are written, so that no secret is split past redaction."""
+        lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
+        if newline:
+            self.add(lines.decode(errors="replace"))
+        if len(self._partial) > _MAX_LINE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._partial:
+            self.feed(b"\n")
+
+    def add(self, text: str) -> None:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._room = second, _AGENT_BYTES_PER_S
+        if self._room <= 0:
+            return
+        stamp = f"{timestamp()} "
+        data = (stamp + self._redact(text).replace("\n", f"\n{stamp}")).encode(errors="replace")
+        if len(data) >= self._room:
+            data = data[: self._room] + f"\n{stamp}[output over 256 KiB a second is left out]".encode()
+        self._room -= len(data)
+        self._write(data + b"\n")

@@ -1,0 +1,85 @@
+"""axsupervisor.toml on disk."""
+
+import os
+import tomllib
+
+from axsupervisor.core.config import AgentSpec, Config, build_config
+from axsupervisor.core.errors import ConfigError, Problem
+from axsupervisor.host.accounts import find_account, operator
+from axsupervisor.host.files import read_small
+from axsupervisor.host.paths import Paths
+
+
+def load_config(paths: Paths) -> Config:
+    return parse_config(read_config_text(paths), paths)
+
+
+def read_config_text(paths: Paths) -> str:
+    try:
+        data, status = read_small(paths.config_file)
+        text = data.decode("utf-8-sig")
+    except FileNotFoundError:
+        raise ConfigError(
+            f"there is no {paths.config_file} yet; create it with `axsupervisor add NAME -- COMMAND`"
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {paths.config_file}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{paths.config_file}: line {line} is not UTF-8; save the file as UTF-8") from None
+    if (
+        "AXSUPERVISOR_OPERATOR" in os.environ
+        and os.geteuid() == 0
+        and (status.st_uid or status.st_mode & 0o22)
+    ):
+        raise ConfigError(
+            f"{paths.config_file} decides what root runs, so only root may change it; "
+            f"run: sudo chown root {paths.config_file} && sudo chmod go-w {paths.config_file}"
+        )
+    return text
+
+
+def parse_config(text: str, paths: Paths) -> Config:
+    try:
+        if not text.strip():
+            raise ConfigError("the file is empty; add an agent with `axsupervisor add NAME -- COMMAND`")
+        config = build_config(tomllib.loads(text))
+        _refuse_shared_tokens(config, paths)
+    except (ConfigError, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"{paths.config_file}: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{paths.config_file}: its values are nested too deeply") from None
+    return config
+
+
+def token_path(spec: AgentSpec, paths: Paths) -> str:
+    if spec.token_credential:
+        directory = os.environ.get("CREDENTIALS_DIRECTORY", "/run/credentials/axsupervisor.service")
+        return f"{directory}/{spec.token_credential}"
+    if spec.token_file is None:
+        return paths.default_token_file(spec.name)
+    return agent_path(spec, spec.token_file, paths)
+
+
+def agent_path(spec: AgentSpec, written: str, paths: Paths) -> str:
+    """A path from an agent's settings, made absolute."""
+    try:
+        account = find_account(spec.user)
+    except Problem:  # reported when the agent is started
+        account = operator()
+    return account.expand(written, paths.config_dir)
+
+
+def ca_path(config: Config, paths: Paths) -> str | None:
+    return operator().expand(config.ca_file, paths.config_dir) if config.ca_file else None
+
+
+def _refuse_shared_tokens(config: Config, paths: Paths) -> None:
+    users: dict[str, str] = {}
+    for spec in config.agents.values():
+        path = os.path.realpath(token_path(spec, paths))
+        if (first := users.setdefault(path, spec.name)) != spec.name:
+            raise ConfigError(
+                f"agents {first} and {spec.name} share the token file {path}; "
+                f"each needs its own: remove one token_file, then run `axsupervisor login {spec.name}`"
+            )

@@ -1,0 +1,294 @@
+"""Ways to find every process that an agent started, from the strongest that the host offers.
+
+cgroup     the kernel keeps the list.
+subreaper  Linux: orphans become the daemon's children, and an inherited number says whose they are.
+session    elsewhere: descendants, the agent's session, and an inherited environment variable.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import ClassVar
+
+CGROUP_VARIABLE = "AXSUPERVISOR_CGROUP"
+_TAG_VARIABLE = "AXSUPERVISOR_TREE"
+# Linux has ignored this limit since 2.4, yet fork, exec and setsid all preserve it: a free tag.
+_RLIMIT_LOCKS = 10
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Tree:
+    """All the processes of one agent, or of one alert hook."""
+
+    def __init__(self, name: str, serial: int, *, is_agent: bool) -> None:
+        self.name = name
+        self.serial = serial
+        self.is_agent = is_agent
+        self.root: int | None = None  # until reaped
+        self.session: int | None = None  # until found empty
+        self.survivors: list[int] = []  # out of reach when the tree was last ended
+        self.limits: dict[str, int | None] = {}
+
+
+class Containment:
+    """The portable way. It misses an orphan that both left the session and cleared its environment."""
+
+    kind: ClassVar[str] = "session"
+    joins_after_spawn: ClassVar[bool] = False
+
+    def __init__(self, data_dir: str) -> None:
+        self._instance = zlib.crc32(os.fsencode(os.path.realpath(data_dir))) % 2**30 + 1
+
+    def _tag(self, tree: Tree) -> int:
+        return self._instance << 32 | tree.serial
+
+    @contextlib.contextmanager
+    def spawning(self, tree: Tree, env: dict[str, str]) -> Iterator[None]:
+        env[_TAG_VARIABLE] = str(self._tag(tree))
+        yield
+
+    def join(self, tree: Tree, pid: int) -> None:
+        raise NotImplementedError
+
+    def can_limit(self) -> bool:
+        return False
+
+    def members(self, trees: list[Tree], roots: set[int]) -> dict[Tree, list[int]]:
+        """The processes of each tree. `roots` are all the children that the daemon started itself."""
+        by_tag = {self._tag(tree): tree for tree in trees}
+        by_session = {tree.session: tree for tree in trees if tree.session}
+        parents = _parents()
+        found: dict[Tree, list[int]] = {tree: [] for tree in trees}
+        for pid in parents:
+            with contextlib.suppress(OSError):
+                if tree := by_session.get(os.getsid(pid)) or by_tag.get(self._tag_of(pid)):
+                    found[tree].append(pid)
+        return {tree: _with_descendants(pids, parents) for tree, pids in found.items()}
+
+    def kill(self, tree: Tree, pids: list[int]) -> None:
+        for pid in pids:
+            # The group too, which catches a fork made since the list was read.
+            with contextlib.suppress(OSError):
+                if (group := os.getpgid(pid)) != os.getpgrp():
+                    os.killpg(group, signal.SIGKILL)
+            send_signal(pid, signal.SIGKILL)
+
+    def leftovers(self) -> list[int]:
+        """What an earlier daemon with this state directory left running."""
+        import psutil
+
+        marked = [pid for pid in psutil.pids() if self._tag_of(pid) >> 32 == self._instance]
+        if not marked:
+            return []
+        spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+        parents = _parents()
+        return _with_descendants([pid for pid in marked if pid in parents and pid not in spared], parents)
+
+    def _tag_of(self, pid: int) -> int:
+        import psutil
+
+        try:
+            return int(psutil.Process(pid).environ().get(_TAG_VARIABLE, 0))
+        except (psutil.Error, OSError, ValueError):
+            return 0
+
+    def release(self, tree: Tree) -> None:
+        """The tree is empty for good."""
+
+
+class Subreaper(Containment):
+    kind = "subreaper"
+
+    def __init__(self, data_dir: str) -> None:
+        super().__init__(data_dir)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        # Children that a wrapper script left to this process before its exec are no agent's.
+        self._inherited = set(_children(os.getpid()))
+
+    @contextlib.contextmanager
+    def spawning(self, tree: Tree, env: dict[str, str]) -> Iterator[None]:
+        # Setting it here for the child to inherit avoids preexec_fn, which would cost a real fork.
+        resource.setrlimit(_RLIMIT_LOCKS, (self._tag(tree), resource.RLIM_INFINITY))
+        try:
+            yield
+        finally:
+            resource.setrlimit(_RLIMIT_LOCKS, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+
+    def members(self, trees: list[Tree], roots: set[int]) -> dict[Tree, list[int]]:
+        by_tag = {self._tag(tree): tree for tree in trees}
+        found = {tree: [tree.root] if tree.root else [] for tree in trees}
+        any_agent = next((tree for tree in trees if tree.is_agent), None)
+        # The kernel hands orphans to the main thread, which is also the only one that spawns.
+        for orphan in set(_read_pids(f"/proc/self/task/{os.getpid()}/children")) - roots - self._inherited:
+            tag = self._tag_of(orphan)
+            if tag in by_tag:
+                found[by_tag[tag]].append(orphan)
+            elif tag >> 32 != self._instance and any_agent and can_signal(orphan):
+                # One that shed its tag is still some agent's, so it ends with the first of them.
+                found[any_agent].append(orphan)
+        for pids in found.values():
+            for pid in pids:  # grows as it is read
+                pids += _children(pid)
+        return found
+
+    def _tag_of(self, pid: int) -> int:
+        try:
+            # Unlike prlimit(), this is readable for other users' processes.
+            with open(f"/proc/{pid}/limits", "rb", buffering=0) as limits:
+                return int(limits.read().partition(b"Max file locks")[2].split(maxsplit=1)[0])
+        except (OSError, ValueError, IndexError):
+            return 0
+
+
+class Cgroups(Subreaper):
+    kind = "cgroup"
+    joins_after_spawn = True
+
+    def __init__(self, data_dir: str, directory: str) -> None:
+        super().__init__(data_dir)
+        self._directory = directory
+        self._controllers: bool | None = None
+
+    def _path(self, tree: Tree) -> str:
+        return f"{self._directory}/{'agent-' if tree.is_agent else ''}{tree.name}"
+
+    def join(self, tree: Tree, pid: int) -> None:
+        path = self._path(tree)
+        os.makedirs(path, exist_ok=True)
+        if self._controllers:
+            for name, value in tree.limits.items():
+                if value is not None or os.path.exists(f"{path}/{name}"):
+                    _write(f"{path}/{name}", "max" if value is None else value)
+        _write(f"{path}/cgroup.procs", pid)
+
+    def can_limit(self) -> bool:
+        if self._controllers is None:
+            try:
+                # A cgroup that hands controllers to its children may hold no process itself.
+                os.makedirs(f"{self._directory}/daemon", exist_ok=True)
+                for pid in _read_pids(f"{self._directory}/cgroup.procs"):
+                    _write(f"{self._directory}/daemon/cgroup.procs", pid)
+                _write(f"{self._directory}/cgroup.subtree_control", "+memory +pids")
+                self._controllers = True
+            except OSError:
+                self._controllers = False
+        return self._controllers
+
+    def members(self, trees: list[Tree], roots: set[int]) -> dict[Tree, list[int]]:
+        # The tags cover a process that has yet to join, or that moved itself to another cgroup.
+        tagged = super().members(trees, roots)
+        return {
+            tree: list({*pids, *_read_pids(f"{self._path(tree)}/cgroup.procs")})
+            for tree, pids in tagged.items()
+        }
+
+    def kill(self, tree: Tree, pids: list[int]) -> None:
+        with contextlib.suppress(OSError):
+            _write(f"{self._path(tree)}/cgroup.kill", 1)
+        super().kill(tree, pids)
+
+    def leftovers(self) -> list[int]:
+        groups = [name for name in os.listdir(self._directory) if name.startswith("agent-")]
+        held = {pid for name in groups for pid in _read_pids(f"{self._directory}/{name}/cgroup.procs")}
+        return list(held.union(super().leftovers()) - {os.getpid()})
+
+    def release(self, tree: Tree) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self._path(tree))
+
+
+def best_containment(data_dir: str, *, use_cgroup: bool = True) -> Containment:
+    can_tag = sys.platform == "linux" and resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
+    if not can_tag or not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
+        return Containment(data_dir)
+    directory = _delegated_cgroup() if use_cgroup else None
+    return Cgroups(data_dir, directory) if directory else Subreaper(data_dir)
+
+
+def _delegated_cgroup() -> str | None:
+    if directory := os.environ.get(CGROUP_VARIABLE):
+        return directory if os.access(f"{directory}/cgroup.procs", os.W_OK) else None
+    try:
+        with open("/proc/self/cgroup") as listing:
+            own = next((line[3:].strip() for line in listing if line.startswith("0::")), "")
+        directory = f"/sys/fs/cgroup{own}"
+        if not own.endswith(".service") or _read_pids(f"{directory}/cgroup.procs") != [os.getpid()]:
+            return None
+        # Root can write to any cgroup, so it needs systemd's word that this one is delegated.
+        if os.geteuid() == 0 and not any(name.endswith(".delegate") for name in os.listxattr(directory)):
+            return None
+    except OSError:
+        return None
+    return directory if os.access(directory, os.W_OK) else None
+
+
+def hide_from_children() -> None:
+    """Keep agents under the same user from reading this process's memory and environment."""
+    if sys.platform == "linux":
+        _prctl(_PR_SET_DUMPABLE, 0)
+
+
+def send_signal(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def can_signal(pid: int) -> bool:
+    """False for a process that has become another user, as through sudo."""
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return False
+    except ProcessLookupError:
+        pass
+    return True
+
+
+def _prctl(option: int, value: int) -> None:
+    import ctypes
+
+    ctypes.CDLL(None).prctl(option, *(ctypes.c_ulong(number) for number in (value, 0, 0, 0)))
+
+
+def _write(path: str, value: object) -> None:
+    with open(path, "w") as file:
+        file.write(str(value))
+
+
+def _read_pids(path: str) -> list[int]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return list(map(int, file.read().split()))
+    except OSError:
+        return []
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [child for thread in threads for child in _read_pids(f"/proc/{pid}/task/{thread}/children")]
+
+
+def _parents() -> dict[int, int]:
+    """Every live process but this one, with its parent."""
+    import psutil
+
+    return {
+        process.pid: process.info["ppid"]
+        for process in psutil.process_iter(["ppid", "status"])
+        if process.info["status"] != psutil.STATUS_ZOMBIE and process.pid != os.getpid()
+    }
+
+
+def _with_descendants(pids: list[int], parents: dict[int, int]) -> list[int]:
+    family = set(pids)
+    while added := {pid for pid, parent in parents.items() if parent in family and pid not in family}:
+        family |= added
+    return list(family)

@@ -1,0 +1,53 @@
+"""The CLI's end of the control socket: one JSON line each way. Imports little, to start quickly."""
+
+import json
+import socket
+import sys
+from typing import Any
+
+from axsupervisor.core.errors import ConfigError, NotRunning, Problem, UsageError
+from axsupervisor.host.paths import Paths
+
+MAX_SOCKET_PATH_BYTES = 103 if sys.platform == "darwin" else 107
+_ERRORS = {kind.exit_code: kind for kind in (UsageError, ConfigError)}
+
+
+def check_socket_path(paths: Paths) -> None:
+    if len(paths.socket.encode(errors="surrogateescape")) > MAX_SOCKET_PATH_BYTES:
+        raise ConfigError(
+            f"the socket path {paths.socket} is over {MAX_SOCKET_PATH_BYTES} bytes; "
+            "set AXSUPERVISOR_HOME to a shorter path"
+        )
+
+
+def ask(paths: Paths, command: str, timeout_s: float = 5.0, **arguments: object) -> Any:
+    """The live daemon's answer. Raises NotRunning if there is none, and Problem if it refuses or hangs."""
+    check_socket_path(paths)
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout_s)
+        try:
+            connection.connect(paths.socket)
+            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            line = connection.makefile("rb").readline()
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            raise NotRunning(
+                f"the daemon is not running (nothing listens on {paths.socket}); "
+                "start it with `axsupervisor run`, or as a service with `axsupervisor install`"
+            ) from None
+        except PermissionError:
+            raise Problem(
+                f"{paths.socket} belongs to another user; run this as that user, or with sudo"
+            ) from None
+        except (TimeoutError, BlockingIOError):
+            raise Problem(
+                f"the daemon is running but did not answer within {timeout_s:g} s; "
+                "it may be frozen: restart it"
+            ) from None
+        except ConnectionError:
+            line = b""
+    if not line.endswith(b"\n"):
+        raise Problem("the daemon stopped before it answered; see `axsupervisor logs`")
+    answer = json.loads(line)
+    if "error" in answer:
+        raise _ERRORS.get(answer["exit_code"], Problem)(answer["error"])
+    return answer["result"]

@@ -1,0 +1,287 @@
+"""Starts, pipes, reaps and ends child processes.
+
+Every child of the daemon comes from here, since one SIGCHLD handler reaps them all. That needs no
+thread or descriptor per child, and reports an exit even while a grandchild holds the pipes open.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import termios
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from axsupervisor.host.accounts import Account
+from axsupervisor.host.containment import Containment, Tree, can_signal, send_signal
+
+_READ_BYTES = 2**16
+# Waits for a line, so that the daemon can move it into its cgroup before it can fork.
+_JOIN_FIRST = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "axsupervisor")
+
+
+class Command(NamedTuple):
+    executable: str
+    argv: Sequence[str]
+    env: dict[str, str]
+    workdir: str
+    account: Account
+
+
+class Listener(Protocol):
+    def on_stdout(self, data: bytes) -> None: ...
+    def on_stderr(self, data: bytes) -> None: ...
+    def on_exit(self, code: int) -> None: ...
+
+
+class Child:
+    def __init__(self, command: Command, listener: Listener, *, wait_to_join: bool) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._listener = listener
+        self._unsent = bytearray()
+        self._sent_since_mark = 0
+        self._close_when_sent = False
+        self._joined = not wait_to_join
+        self._unread_at_close = 0
+        self.started_at = time.monotonic()
+        ours: list[int] = []
+        theirs: list[int] = []
+        try:
+            for we_write in (True, False, False):
+                reading, writing = os.pipe()
+                ours.append(writing if we_write else reading)
+                theirs.append(reading if we_write else writing)
+                os.set_blocking(ours[-1], False)
+            self._process = _start(command, theirs, wait_to_join)
+        except BaseException:
+            theirs += ours
+            raise
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+        self.pid = self._process.pid
+        self._stdin: int | None = ours[0]
+        self._outputs = {ours[1]: listener.on_stdout, ours[2]: listener.on_stderr}
+        for descriptor in self._outputs:
+            self._listen(descriptor)
+
+    def joined(self) -> None:
+        self._joined = True
+        self._unsent[:0] = b"\n"
+        self._flush()
+
+    def send(self, data: bytes) -> None:
+        self._sent_since_mark += len(data)
+        self._unsent += data
+        self._flush()
+
+    def close_input(self) -> None:
+        self._close_when_sent = True
+        self._flush()
+
+    def mark_input(self) -> None:
+        self._sent_since_mark = 0
+
+    def read_nothing_since_mark(self) -> bool:
+        """Whether an ended child provably never saw what was sent after `mark_input`."""
+        return 0 < self._sent_since_mark <= len(self._unsent) + self._unread_at_close
+
+    @property
+    def backlog_bytes(self) -> int:
+        return len(self._unsent)
+
+    def _flush(self) -> None:
+        if self._stdin is None or not self._joined:
+            return
+        try:
+            if self._unsent:
+                del self._unsent[: os.write(self._stdin, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._close_stdin(reader_gone=True)
+            return
+        if self._unsent:
+            self._loop.add_writer(self._stdin, self._on_writable)
+        elif self._close_when_sent:
+            self._close_stdin(reader_gone=False)
+
+    def _on_writable(self) -> None:
+        if self._stdin is not None:
+            self._loop.remove_writer(self._stdin)
+            self._flush()
+
+    def _close_stdin(self, *, reader_gone: bool) -> None:
+        if self._stdin is None:
+            return
+        if reader_gone:
+            with contextlib.suppress(OSError):
+                waiting = fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4))
+                self._unread_at_close = int.from_bytes(waiting, sys.byteorder)
+        self._loop.remove_writer(self._stdin)
+        os.close(self._stdin)
+        self._stdin = None
+
+    def _listen(self, descriptor: int) -> None:
+        if descriptor in self._outputs:
+            self._loop.add_reader(descriptor, self._on_readable, descriptor)
+
+    def _on_readable(self, descriptor: int) -> None:
+        began = time.thread_time()
+        if self._read(descriptor) >= _READ_BYTES // 16 and descriptor in self._outputs:
+            # A child that floods gets at most a quarter of the loop's time.
+            self._loop.remove_reader(descriptor)
+            self._loop.call_later(3 * (time.thread_time() - began), self._listen, descriptor)
+
+    def _read(self, descriptor: int) -> int:
+        try:
+            data = os.read(descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return 0
+        if data:
+            self._outputs[descriptor](data)
+        else:
+            self._close_output(descriptor)
+        return len(data)
+
+    def _close_output(self, descriptor: int) -> None:
+        if self._outputs.pop(descriptor, None):
+            self._loop.remove_reader(descriptor)
+            os.close(descriptor)
+
+    def reaped(self, code: int) -> None:
+        self._process.returncode = code
+        self._close_stdin(reader_gone=True)
+        for descriptor in list(self._outputs):
+            # All that it wrote is in the pipe, which holds 1 MiB at most. More would be a grandchild's.
+            for _ in range(2**20 // _READ_BYTES + 1):
+                if not self._read(descriptor):
+                    break
+            self._close_output(descriptor)
+        self._listener.on_exit(code)
+
+
+def _start(command: Command, streams: list[int], wait_to_join: bool) -> subprocess.Popen[bytes]:
+    account = command.account
+    other_user = account.uid != os.geteuid()
+    argv = [*_JOIN_FIRST, command.executable, *command.argv[1:]] if wait_to_join else command.argv
+    return subprocess.Popen(
+        [word.replace("\0", "") for word in argv],
+        executable=argv[0] if wait_to_join else command.executable,
+        stdin=streams[0],
+        stdout=streams[1],
+        stderr=streams[2],
+        cwd=command.workdir,
+        env={name: value.replace("\0", "") for name, value in command.env.items()},
+        start_new_session=True,
+        user=account.uid if other_user else None,
+        group=account.gid if other_user else None,
+        extra_groups=os.getgrouplist(account.name, account.gid) if other_user else None,
+    )
+
+
+class _Ending:
+    def __init__(self, kill_at: float) -> None:
+        self.kill_at = kill_at
+        self.seen: set[int] = set()
+        self.done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+
+
+class Processes:
+    def __init__(self, containment: Containment) -> None:
+        self.containment = containment
+        self._loop = asyncio.get_running_loop()
+        self._children: dict[int, tuple[Child, Tree]] = {}
+        self._endings: dict[Tree, _Ending] = {}
+        self._serials = itertools.count(1)
+        self._sweep_timer: asyncio.Handle | None = None
+        self._sweeps_in_a_row = 0
+        self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def new_tree(self, name: str, *, is_agent: bool = True) -> Tree:
+        return Tree(name, next(self._serials), is_agent=is_agent)
+
+    def spawn(self, tree: Tree, command: Command, listener: Listener) -> Child:
+        """Start the tree's one process. Raises OSError."""
+        wait_to_join = self.containment.joins_after_spawn
+        with self.containment.spawning(tree, command.env):
+            child = Child(command, listener, wait_to_join=wait_to_join)
+        tree.root = tree.session = child.pid
+        self._children[child.pid] = child, tree
+        if wait_to_join:
+            # The kernel can take many milliseconds over a move, so it happens off the loop.
+            moving = self._loop.run_in_executor(None, self.containment.join, tree, child.pid)
+            moving.add_done_callback(lambda move: self._on_joined(move, child, listener))
+        return child
+
+    def _on_joined(self, move: asyncio.Future[None], child: Child, listener: Listener) -> None:
+        if move.cancelled() or child.pid not in self._children:
+            return
+        if error := move.exception():
+            listener.on_stderr(f"cannot move the process into its cgroup: {error}\n".encode())
+            send_signal(child.pid, signal.SIGKILL)
+        else:
+            child.joined()
+
+    def end(self, tree: Tree, grace_s: float = 0.0) -> asyncio.Future[int]:
+        """Signal the whole tree now. The future gives how many processes ended, once none is left."""
+        kill_at = self._loop.time() + grace_s
+        ending = self._endings.get(tree)
+        if ending is None:
+            ending = self._endings[tree] = _Ending(kill_at)
+        ending.kill_at = min(ending.kill_at, kill_at)
+        self._sweeps_in_a_row = 0
+        self._sweep([tree])
+        return ending.done
+
+    def _sweep(self, trees: list[Tree]) -> None:
+        for tree, pids in self.containment.members(trees, set(self._children)).items():
+            ending = self._endings[tree]
+            if self._loop.time() >= ending.kill_at:
+                if pids:
+                    self.containment.kill(tree, pids)
+            elif not ending.seen:  # once only: a clean-up command started in the grace period may finish
+                for pid in pids:
+                    send_signal(pid, signal.SIGTERM)
+            ending.seen.update(pids)
+            given_up = self._loop.time() > ending.kill_at + 1 or pids == tree.survivors
+            if tree.root is None and (not pids or (given_up and not any(map(can_signal, pids)))):
+                tree.session, tree.survivors = None, pids
+                del self._endings[tree]
+                ending.done.set_result(len(ending.seen) - len(pids))
+        if self._endings and self._sweep_timer is None:
+            self._sweeps_in_a_row += 1
+            self._sweep_timer = self._loop.call_later(min(0.05, 0.0005 * self._sweeps_in_a_row), self._reap)
+
+    def _reap(self) -> None:
+        if self._sweep_timer:
+            self._sweep_timer.cancel()
+            self._sweep_timer = None
+        exits: list[Callable[[], None]] = []
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if known := self._children.pop(ended[0], None):
+                    known[1].root = None
+                    exits.append(partial(known[0].reaped, os.waitstatus_to_exitcode(ended[1])))
+        for report in exits:
+            report()
+        if self._endings:
+            self._sweep(list(self._endings))
+
+
+def end_leftovers(containment: Containment, timeout_s: float = 10.0) -> tuple[int, list[int]]:
+    """End what an earlier daemon left running. Returns how many ended, and any that would not."""
+    seen: set[int] = set()
+    deadline = time.monotonic() + timeout_s
+    while any(map(can_signal, pids := containment.leftovers())) and time.monotonic() < deadline:
+        seen.update(pids)
+        for pid in pids:
+            send_signal(pid, signal.SIGKILL)
+        time.sleep(0.002)
+    return len(seen.difference(pids)), pids
