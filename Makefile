@@ -28,3 +28,17 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache
+
+.PHONY: chaos bench test-agents test-systemd
+
+chaos: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.chaos
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m bench
+
+test-agents: $(VENV)/.installed-dev
+	$(BIN)/pytest -q tests_agents
+
+test-systemd: $(VENV)/.installed-dev
+	$(BIN)/python -m tests_systemd

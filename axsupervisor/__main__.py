@@ -1,0 +1,5 @@
+import sys
+
+from axsupervisor.cli.main import main
+
+sys.exit(main())

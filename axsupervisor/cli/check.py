@@ -1,0 +1,42 @@
+"""`check`: the config, each agent's command and token file, and the local switches, all offline."""
+
+import argparse
+
+from axsupervisor.cli.output import print_json, say
+from axsupervisor.core.errors import ConfigError
+from axsupervisor.core.switches import Gate
+from axsupervisor.core.text import plural
+from axsupervisor.host.config_file import load_config
+from axsupervisor.host.control_client import check_socket_path
+from axsupervisor.host.markers import LocalSwitches, places_of
+from axsupervisor.host.offline_check import check_agent
+from axsupervisor.host.paths import find_paths
+
+
+def run(args: argparse.Namespace) -> int:
+    paths = find_paths()
+    check_socket_path(paths)
+    config, scan = load_config(paths), LocalSwitches(paths).scan()
+    problems: dict[str, list[str]] = {}
+    switches_on: dict[str, list[str]] = {}
+    for name, spec in config.agents.items():
+        switches = scan.switches(places_of(spec, paths))
+        unclear = [f"{each.source}: {each.reason}" for each in switches if each.gate is Gate.BLOCKED]
+        problems[name] = check_agent(spec, paths).problems + unclear
+        switches_on[name] = [each.describe() for each in switches if each.gate is not Gate.BLOCKED]
+    count, strays = sum(map(len, problems.values())), scan.without_effect(config.agents)
+    if args.json:
+        agents = [
+            {"name": name, "problems": problems[name], "switches": switches_on[name]} for name in problems
+        ]
+        print_json({"config": paths.config_file, "ok": not count, "agents": agents, "warnings": strays})
+    else:
+        for name in problems:
+            for problem in problems[name]:
+                say(f"{name}: {problem}", "red")
+            if not problems[name]:
+                say(f"{name}: ok{''.join(f', but {switch}' for switch in switches_on[name])}")
+        for stray in strays:
+            say(f"warning: {stray}", "yellow")
+        say(f"{paths.config_file}: {plural(len(problems), 'agent')}, {plural(count, 'problem')}.")
+    return ConfigError.exit_code if count else 0

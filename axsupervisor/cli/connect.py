@@ -1,0 +1,38 @@
+"""Speaking to aX as an agent from the CLI, for when no daemon is there to ask."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from axsupervisor.ax.client import Client
+from axsupervisor.ax.credentials import Credentials
+from axsupervisor.ax.http import Http
+from axsupervisor.ax.pacer import Pacer
+from axsupervisor.core.config import Config
+from axsupervisor.core.secrets import Secrets
+from axsupervisor.host.config_file import ca_path
+from axsupervisor.host.instance import instance_lock
+from axsupervisor.host.paths import Paths
+from axsupervisor.host.token_file import TokenFile
+
+
+@contextlib.asynccontextmanager
+async def open_http(config: Config, paths: Paths) -> AsyncIterator[Http]:
+    http = Http(config.base_url, ca_path(config, paths))
+    try:
+        yield http
+    finally:
+        await http.close()
+
+
+@contextlib.asynccontextmanager
+async def agent_clients(config: Config, paths: Paths) -> AsyncIterator[dict[str, Client]]:
+    """Holds the instance lock, so that no refresh token is spent behind a daemon's back."""
+    with instance_lock(paths):
+        async with open_http(config, paths) as http:
+            pacer, secrets = Pacer(enabled=config.pace), Secrets()
+            yield {
+                name: Client(
+                    name, Credentials(spec, TokenFile(spec, paths), http, pacer, secrets), http, pacer
+                )
+                for name, spec in config.agents.items()
+            }

@@ -1,0 +1,62 @@
+"""Commands that ask the running daemon to act: `reload`, `restart`, `wake` and `retry`."""
+
+import argparse
+
+from axsupervisor.cli.output import print_json, say
+from axsupervisor.cli.switch import describe_state
+from axsupervisor.core.errors import UsageError
+from axsupervisor.core.text import plural
+from axsupervisor.host.control_client import ask
+from axsupervisor.host.paths import find_paths
+
+
+def _show(args: argparse.Namespace, result: object, lines: list[str]) -> int:
+    if args.json:
+        print_json(result)
+    else:
+        say("\n".join(lines))
+    return 0
+
+
+def reload(args: argparse.Namespace) -> int:
+    changes = ask(find_paths(), "reload", 30, now=args.now)
+    lines = [
+        f"{kind.capitalize()}: {', '.join(changes[kind])}."
+        for kind in ("added", "changed", "removed")
+        if changes[kind]
+    ]
+    if (changes["changed"] or changes["removed"]) and not args.now:
+        lines.append("A running turn finishes first; --now cuts it short.")
+    if changes["restart_needed"]:
+        lines.append(f"Restart the daemon to apply {', '.join(changes['restart_needed'])}.")
+    return _show(args, changes, lines or ["Reloaded; every agent is up to date."])
+
+
+def restart(args: argparse.Namespace) -> int:
+    agent = ask(find_paths(), "restart", 120, name=args.name, now=args.now)
+    if agent["restart_pending"]:
+        return _show(
+            args, agent, [f"{agent['name']} restarts when its turn ends; --now cuts the turn short."]
+        )
+    return _show(args, agent, [f"Restarted {agent['name']}; it is {describe_state(agent)}"])
+
+
+def wake(args: argparse.Namespace) -> int:
+    agent = ask(find_paths(), "wake", name=args.name)
+    line = f"Woke {agent['name']} for {plural(agent['woken'], 'mention')}; it is {describe_state(agent)}"
+    return _show(args, agent, [line])
+
+
+def retry(args: argparse.Namespace) -> int:
+    if len(args.ids) > 1 if args.parked else not args.ids:
+        raise UsageError(
+            "give message ids, or --parked and at most one agent; `axsupervisor why NAME` lists ids"
+        )
+    name = args.agent or (args.ids[0] if args.parked and args.ids else None)
+    retried = ask(
+        find_paths(), "retry", 30, ids=[] if args.parked else args.ids, name=name, parked=args.parked
+    )
+    lines = [
+        f"Queued {each['message_id']} for {each['name']}, which is {describe_state(each)}" for each in retried
+    ]
+    return _show(args, retried, lines or ["Nothing is parked."])

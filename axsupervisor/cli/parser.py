@@ -1,0 +1,234 @@
+"""Every command and option. The manual page and the shell completions are checked against this."""
+
+import argparse
+from collections.abc import Callable
+
+from axsupervisor import __version__
+
+Parser = argparse.ArgumentParser
+PROTOCOLS = ("text", "jsonl", "claude", "codex", "acp", "listen")
+
+
+class Command:
+    def __init__(self, handler: str, summary: str, *options: Callable[[Parser], object]) -> None:
+        self.handler = handler  # a module of this package, and its function if that is not `run`
+        self.summary = summary
+        self.options = options
+
+
+def _option(*names: str, **settings: object) -> Callable[[Parser], object]:
+    return lambda parser: parser.add_argument(*names, **settings)  # type: ignore[arg-type]
+
+
+def _flag(*names: str, help: str) -> Callable[[Parser], object]:
+    return _option(*names, action="store_true", help=help)
+
+
+def _duration(text: str) -> float:
+    from axsupervisor.core.names import parse_duration
+
+    try:
+        if seconds := parse_duration(text):
+            return seconds
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    raise argparse.ArgumentTypeError("it must be more than zero")
+
+
+def _scope(parser: Parser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--user", action="store_true", help="a service of your own (the default unless root)")
+    choice.add_argument("--system", action="store_true", help="a service of the whole host; needs root")
+
+
+def _sandbox_actions(parser: Parser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION")
+    for name, summary, options in (
+        (
+            "say",
+            "post a message as the owner, and print the answer",
+            (
+                _option("text", metavar="TEXT", help='such as "@scout hello"'),
+                _option(
+                    "--timeout", type=_duration, default=30.0, metavar="TIME", help="how long to wait (30s)"
+                ),
+                _JSON,
+            ),
+        ),
+        ("token", "create an agent, and print its id and personal access token", (_NAME, _JSON)),
+        ("disable", "switch an agent off on the aX side", (_NAME, _REASON)),
+        ("enable", "switch an agent on again on the aX side", (_NAME,)),
+    ):
+        action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        action.add_argument("--port", type=int, default=argparse.SUPPRESS, help="the sandbox's port (8750)")
+        action.set_defaults(reason=None)
+        for option in options:
+            option(action)
+
+
+_NAME = _option("name", metavar="NAME", help="the agent")
+_NAME_OR_ALL = _option("name", metavar="NAME", nargs="?", help="the agent; without it, all agents")
+_JSON = _flag("--json", help="print JSON, for programs")
+_REASON = _option("--reason", metavar="TEXT", help="why; shown in status and kept in the record")
+_FOR = _option(
+    "--for", dest="duration", type=_duration, metavar="TIME", help="lift it after this long, such as 10m"
+)
+_NOW = _flag("--now", help="cut a running turn short instead of waiting for it")
+_DRY_RUN = _flag("--dry-run", help="show what would be done, and change nothing")
+_PAT = _flag("--pat", help="sign in with a personal access token, read from stdin")
+_AGENT_ID = _option("--agent-id", metavar="ID", help="the agent's id, which a personal access token needs")
+_BASE_URL = _option("--base-url", metavar="URL", help="the aX server (https://paxai.app)")
+
+COMMANDS = {
+    "add": Command(
+        "agents:add",
+        "configure an agent and sign it in: add NAME -- COMMAND...",
+        _NAME,
+        _option("--protocol", type=str.lower, choices=PROTOCOLS, help="how to speak to its program (text)"),
+        _option("--workdir", metavar="DIR", help="where it runs (a private folder of its own)"),
+        _option(
+            "--mode", choices=("event_listener", "polling", "on_demand"), help="when it runs its mentions"
+        ),
+        _option(
+            "--allow-from", action="append", metavar="WHO", help="who may wake it; may be repeated (everyone)"
+        ),
+        _option(
+            "--token-file", metavar="FILE", help="keep its token in this file, which may already hold one"
+        ),
+        _PAT,
+        _AGENT_ID,
+        _BASE_URL,
+        _flag("--no-login", help="only write the config"),
+    ),
+    "check": Command("check", "validate the config, token files and commands, offline", _JSON),
+    "demo": Command("demo", "show the daemon at work against the sandbox; needs no account"),
+    "disable": Command(
+        "switch:disable", "stop an agent now, and drop its mentions", _NAME_OR_ALL, _REASON, _FOR, _JSON
+    ),
+    "doctor": Command("doctor", "find what is wrong, and say how to fix it", _JSON),
+    "enable": Command("switch:enable", "remove the marker that disable made", _NAME_OR_ALL, _JSON),
+    "hold": Command(
+        "switch:hold",
+        "let an agent finish its turn, and keep its mentions",
+        _NAME_OR_ALL,
+        _REASON,
+        _FOR,
+        _JSON,
+    ),
+    "import": Command(
+        "importer",
+        "turn axctl's set-up, or a listener's token file, into config",
+        _option("source", metavar="SOURCE", nargs="?", help="a workspace, profile, registry or token file"),
+        _option(
+            "--name", metavar="NAME", help="import only this agent, or name one that the source does not"
+        ),
+        _option(
+            "--exec", dest="handler", metavar="COMMAND", help="the handler that was given to axctl listen"
+        ),
+        _BASE_URL,
+        _DRY_RUN,
+        _flag("--yes", help="do not ask before writing"),
+        _JSON,
+    ),
+    "install": Command("install:install", "install and start the service", _scope, _DRY_RUN),
+    "login": Command("agents:login", "sign an agent in to aX", _NAME, _PAT, _AGENT_ID),
+    "logs": Command(
+        "logs",
+        "show the daemon's events, or one agent's events and output",
+        _NAME_OR_ALL,
+        _flag("-f", "--follow", help="keep printing new lines"),
+        _option(
+            "-n", "--lines", type=int, default=50, metavar="COUNT", help="how many lines to start with (50)"
+        ),
+        _JSON,
+    ),
+    "release": Command("switch:release", "lift a hold, and run what was kept", _NAME_OR_ALL, _JSON),
+    "reload": Command(
+        "operate:reload", "apply the config, touching only the agents that changed", _NOW, _JSON
+    ),
+    "remove": Command(
+        "agents:remove",
+        "take an agent out of the config, and delete its login",
+        _NAME,
+        _flag("--keep-token", help="leave its token file"),
+    ),
+    "restart": Command("operate:restart", "start an agent's process afresh", _NAME, _NOW, _JSON),
+    "retry": Command(
+        "operate:retry",
+        "run a failed, interrupted, expired, dropped or parked mention",
+        _option("ids", metavar="ID", nargs="*", help="a message id, or its start; with --parked, an agent"),
+        _option("--agent", metavar="NAME", help="which agent, if the message is for several"),
+        _flag("--parked", help="run all that the loop breaker parked"),
+        _JSON,
+    ),
+    "roster": Command(
+        "roster",
+        "list every agent in the space, with the best way to contact each",
+        _flag("--ping", help="probe them, which posts one message to each"),
+        _option(
+            "--timeout", type=_duration, default=10.0, metavar="TIME", help="how long a probe waits (10s)"
+        ),
+        _JSON,
+    ),
+    "run": Command(
+        "run",
+        "run the daemon in the foreground",
+        _option(
+            "--log-format", choices=("console", "journal", "json", "none"), help="the form of its stderr"
+        ),
+        _option("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="(info)"),
+    ),
+    "sandbox": Command(
+        "sandbox",
+        "run a stand-in for aX on this host, or talk to it",
+        _option("--port", type=int, default=8750, help="the sandbox's port (8750)"),
+        _flag("--no-rate-limits", help="do not enforce aX's rate limits"),
+        _flag("--oauth-only", help="refuse personal access tokens, as the newest aX does"),
+        _flag("--manual-approval", help="wait for a login to be approved in a browser"),
+        _sandbox_actions,
+    ),
+    "status": Command("status", "show what each agent is doing, and what is wrong", _JSON),
+    "top": Command("top", "a live view of states, turns, queues and spend", _JSON),
+    "try": Command(
+        "trial",
+        "run one turn here, as the daemon would, and post nothing",
+        _NAME,
+        _option("prompt", metavar="PROMPT", help="what to ask"),
+        _JSON,
+    ),
+    "uninstall": Command(
+        "install:uninstall", "remove the service, and keep config, tokens and store", _scope, _DRY_RUN
+    ),
+    "wake": Command("operate:wake", "run an agent's waiting mentions now", _NAME, _JSON),
+    "why": Command(
+        "why",
+        "explain an agent's state, or one mention's history",
+        _option("subject", metavar="NAME|ID", help="an agent, or a message id or its start"),
+        _JSON,
+    ),
+}
+
+
+def build_parser(only: str | None = None) -> Parser:
+    """With `only`, just that command is described, which is quicker."""
+    parser = Parser(
+        prog="axsupervisor", description="Supervise this host's AI agents for aX.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"axsupervisor {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        if only in (None, name):
+            child = commands.add_parser(
+                name, help=command.summary, description=command.summary, allow_abbrev=False
+            )
+            for option in command.options:
+                option(child)
+    return parser
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    program: list[str] = []
+    if words[:1] == ["add"] and "--" in words:  # argparse's handling of "--" differs between versions
+        words, program = words[: words.index("--")], words[words.index("--") + 1 :]
+    parser = build_parser(words[0] if words and words[0] in COMMANDS else None)
+    return parser.parse_args(words or ["--help"], argparse.Namespace(program=program))

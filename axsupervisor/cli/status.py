@@ -1,0 +1,90 @@
+"""`status`: the live daemon's snapshot, as a table or as JSON."""
+
+import argparse
+import time
+from typing import Any
+
+from axsupervisor.cli.output import STATE_COLOURS, ago, print_json, print_table, say
+from axsupervisor.core.text import span
+from axsupervisor.host.control_client import ask
+from axsupervisor.host.paths import find_paths
+
+
+def run(args: argparse.Namespace) -> int:
+    status = ask(find_paths(), "status")
+    if args.json:
+        print_json(status)
+    else:
+        _print_agents(status["agents"])
+        print_problems(status)
+        _print_host(status["daemon"], status["paths"])
+    return 0 if status["healthy"] else 1
+
+
+def _print_agents(agents: list[dict[str, Any]]) -> None:
+    if not agents:
+        say("There are no agents yet; add one with `axsupervisor add NAME -- COMMAND`.")
+        return
+    print_table(
+        ("AGENT", "STATE", "MODE", "LISTENER", "QUEUE", "LAST REPLY", "DETAIL"),
+        [
+            (
+                agent["name"],
+                agent["state"].replace("_", " "),
+                agent["contact_mode"],
+                agent["listener_status"],
+                str(agent["queued"]),
+                ago(agent["last_reply_at"]),
+                detail(agent),
+            )
+            for agent in agents
+        ],
+        [STATE_COLOURS.get(agent["state"], "red") for agent in agents],
+    )
+
+
+def detail(agent: dict[str, Any]) -> str:
+    """What the agent is doing, and why."""
+    parts = []
+    if turn := agent["turn"]:
+        doing = turn["activity"] or f'"{turn["text"][:50]}"'
+        parts.append(f"{span(int(time.time() - turn['started_at']))} for {turn['author']}: {doing}")
+    if agent["why"] and all(agent["why"] != problem["message"] for problem in agent["problems"]):
+        parts.append(agent["why"])
+    if ends := [switch["until"] for switch in agent["disabled_by"] + agent["held_by"] if switch["until"]]:
+        parts.append(f"lifts in {span(int(max(ends) - time.time()))}")
+    if agent["unposted"]:
+        parts.append(f"{agent['unposted']} to post")
+    if agent["restart_pending"]:
+        parts.append("restarts after this turn")
+    return "; ".join(parts) or ("see below" if agent["problems"] else "")
+
+
+def print_problems(status: dict[str, Any]) -> None:
+    """Agents that share a problem share its lines."""
+    shared: dict[tuple[str, str, str], list[str]] = {}
+    for name, problems in [
+        ("", status["problems"]),
+        *((each["name"], each["problems"]) for each in status["agents"]),
+    ]:
+        for problem in problems:
+            shared.setdefault((problem["severity"], problem["message"], problem["fix"]), []).append(name)
+    if shared:
+        say()
+    for (severity, message, fix), names in shared.items():
+        who = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        say(f"{severity}: {who}{': ' if who else ''}{message}", "red" if severity == "error" else "yellow")
+        say(f"  fix: {fix}")
+
+
+def _print_host(daemon: dict[str, Any], paths: dict[str, str]) -> None:
+    say()
+    for line in (
+        f"daemon   pid {daemon['pid']}, up {span(int(time.time() - daemon['started_at']))}"
+        f"{', stopping' if daemon['stopping'] else ''}, {daemon['base_url']}, "
+        f"containment: {daemon['containment']}",
+        f"config   {paths['config']}",
+        f"markers  {paths['markers']}/disabled[.NAME], hold[.NAME] and axsupervisor.env",
+        f"state    {paths['state']}",
+    ):
+        say(line, "dim")

@@ -1,0 +1,80 @@
+"""What is wrong right now, each with its fix. `status` shows these, and alerts come from them."""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import structlog
+from msgspec import Struct
+
+log = structlog.get_logger()
+
+# How long each must last before it is alerted: at once, or `alert_delay` for what often mends itself.
+_ALERT_AT_ONCE = {"crash_loop", "cannot_start", "logged_out", "loop_broken", "budget_spent"}
+_ALERT_IF_LASTING = {"needs_login", "stream_down", "replies_stuck", "store_failing"}
+
+Severity = Literal["error", "warning"]  # only an error makes the host unhealthy
+Key = tuple[str, str]  # agent (empty for the host), code
+
+
+class Incident(Struct):
+    code: str
+    severity: Severity
+    message: str
+    fix: str
+    since: float
+
+
+class Incidents:
+    def __init__(
+        self, alerted: set[Key], save: Callable[[set[Key]], None], alert: Callable[[dict[str, object]], None]
+    ) -> None:
+        self._open: dict[str, dict[str, Incident]] = {}
+        self._to_alert: dict[Key, Incident] = {}
+        self._alerted = alerted  # stored, so that a restart does not alert again
+        self._save = save
+        self._alert = alert
+
+    def of(self, agent: str) -> list[Incident]:
+        return list(self._open.get(agent, {}).values())
+
+    def has(self, agent: str, code: str) -> bool:
+        return code in self._open.get(agent, ())
+
+    def report(self, agent: str, code: str, message: str, fix: str, severity: Severity = "error") -> None:
+        incidents = self._open.setdefault(agent, {})
+        if known := incidents.get(code):
+            known.message, known.fix, known.severity = message, fix, severity
+            return
+        incidents[code] = incident = Incident(code, severity, message, fix, time.time())
+        getattr(log, severity)(code, agent=agent or None, problem=message, fix=fix)
+        if (code in _ALERT_AT_ONCE or code in _ALERT_IF_LASTING) and (agent, code) not in self._alerted:
+            self._to_alert[agent, code] = incident
+            if code in _ALERT_AT_ONCE:
+                self._send_alert((agent, code))
+
+    def clear(self, agent: str, code: str) -> None:
+        """Call this on evidence of health: it also ends an incident that an earlier run alerted."""
+        if self._open.get(agent, {}).pop(code, None):
+            self._to_alert.pop((agent, code), None)
+            log.info("recovered", agent=agent or None, code=code)
+        if (agent, code) in self._alerted:
+            self._alerted.remove((agent, code))
+            self._save(self._alerted)
+            self._alert({"status": "recovered", "code": code, "agent": agent or None})
+
+    def forget(self, agent: str) -> None:
+        for code in {*self._open.get(agent, ()), *(code for name, code in self._alerted if name == agent)}:
+            self.clear(agent, code)
+
+    def alert_lasting(self, delay_s: float) -> None:
+        for key, incident in list(self._to_alert.items()):
+            if time.time() - incident.since >= delay_s:
+                self._send_alert(key)
+
+    def _send_alert(self, key: Key) -> None:
+        incident = self._to_alert.pop(key)
+        self._alerted.add(key)
+        self._save(self._alerted)
+        facts = {"message": incident.message, "fix": incident.fix, "since": incident.since}
+        self._alert({"status": "firing", "code": incident.code, "agent": key[0] or None, **facts})

@@ -1,0 +1,19 @@
+import contextlib
+
+import pytest
+
+from axsupervisor.sandbox.server import Options, running
+from tests.harness import Host
+
+
+@pytest.fixture
+def ax():
+    """The sandbox, with rate limits off. `ax.configure(...)` changes its options."""
+    with running(Options(rate_limits=False, auto_approve=True, device_interval_s=1)) as remote:
+        yield remote
+
+
+@pytest.fixture
+def host(ax):
+    with contextlib.closing(Host(ax)) as scratch:
+        yield scratch
