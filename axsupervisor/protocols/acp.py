@@ -160,7 +160,8 @@ class AcpAdapter(ConversationAdapter):
     def _on_error(self, error: wire.Error) -> list[Action]:
         details = parse_or(error.data, wire.ErrorData, wire.ErrorData()).details
         reason = one_line(f"{error.message} {details}", 600)
-        if error.code == 429 or _USAGE_LIMIT.search(reason):
+        # Errors about a session quote paths, whose words mean nothing.
+        if error.code == 429 or (self._awaited == _PROMPT and _USAGE_LIMIT.search(reason)):
             return self.refuse(
                 "usage_limit", reason, reset_time(reason, time.time(), self.setting.env.get("TZ"))
             )
@@ -171,8 +172,9 @@ class AcpAdapter(ConversationAdapter):
                 Log(f"this thread's conversation is lost, and starts afresh: {reason}"),
                 *self._new_session(),
             ]
-        # A new process loads the session again, which mends one that the agent has dropped.
-        return self.close(Failure(f"{self._awaited} failed: {reason}", restart=True))
+        # A new process mends a session that the agent has dropped, but only one that loads keeps its threads.
+        restart = self._capabilities is None or bool(self._capabilities.load_session)
+        return self.close(Failure(f"{self._awaited} failed: {reason}", restart))
 
     def _prompted_turn(self, session_id: str) -> Turn | None:
         """The turn that this session is working on. A session that is loading only replays history."""
@@ -231,7 +233,9 @@ class AcpAdapter(ConversationAdapter):
         allowed = {entry.lower() for entry in self.setting.spec.allow_tools} & {kind, "*"}
         options = {option.kind: option for option in request.options}
         grant = options.get("allow_once") or options.get("allow_always")
-        if grant and (allowed or (kind == "read" and _only_attachments(call, turn))):
+        if grant and kind == "read" and _only_attachments(call, turn):
+            return [_choose(message, grant)]  # part of reading the prompt, so the turn has not yet acted
+        if grant and allowed:
             return [*self._on_tool(kind), _choose(message, grant)]
         self._last_passage = len(self._answer)
         return [Denied(kind, one_line(call.title or "")), _choose(message, options.get("reject_once"))]

@@ -36,6 +36,9 @@ class Peer:
     def answer(self, **result):
         return self.note(feed(self.adapter, {"id": self.request["id"], "result": result}))
 
+    def fail(self, code, message):
+        return feed(self.adapter, {"id": self.request["id"], "error": {"code": code, "message": message}})
+
     def update(self, kind, session="s1", /, **fields):
         params = {"sessionId": session, "update": {"sessionUpdate": kind, **fields}}
         return feed(self.adapter, {"method": "session/update", "params": params})
@@ -97,10 +100,25 @@ def test_a_conversation_is_resumed_as_the_agent_allows(capabilities, method):
 
 
 def test_being_logged_out_does_not_lose_a_conversation():
-    peer = Peer(known("s1"))
-    actions = feed(peer.adapter, {"id": peer.request["id"], "error": {"code": -32000, "message": "sign in"}})
+    actions = Peer(known("s1")).fail(-32000, "sign in")
     assert outcome(actions).cause == "logged_out"
     assert not sent(actions)
+
+
+def test_a_path_in_a_load_error_is_not_taken_for_a_limit():
+    peer = Peer(known("s1"))
+    assert sent(peer.fail(-32603, "no session in /scratch/quota/chats"))[0]["method"] == "session/new"
+
+
+@pytest.mark.parametrize("loads", [True, False])
+def test_an_error_replaces_the_process_only_if_its_threads_can_be_loaded(loads):
+    assert outcome(prompted(capabilities={"loadSession": loads}).fail(500, "broken")).restart == loads
+
+
+def test_a_limit_after_reading_an_attachment_has_not_acted():
+    peer = prompted(make_turn(attachments=(NOTES,)))
+    peer.ask(kind="read", locations=[{"path": NOTES.path}])
+    assert not outcome(peer.fail(429, "later")).acted
 
 
 def test_a_process_full_of_sessions_takes_no_new_thread():
