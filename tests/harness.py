@@ -71,6 +71,7 @@ class Host:
         self.settings = {"base_url": ax.url, "pace": False}
         self.agents = {}
         self.identities = {}
+        self.log_level = "debug"
         self.process = None
         self.stderr = self.root / "stderr"
 
@@ -101,7 +102,7 @@ class Host:
             self.write_config()
         with self.stderr.open("ab") as stderr:
             self.process = subprocess.Popen(
-                [*wrapper, BIN / "axsupervisor", "run", "--log-level", "debug"],
+                [*wrapper, BIN / "axsupervisor", "run", "--log-level", self.log_level],
                 env={**self.env, **env},
                 cwd=self.root,
                 stdin=subprocess.DEVNULL,
@@ -194,7 +195,8 @@ class Host:
         elif self.process and self.process.returncode == -signal.SIGKILL:
             self.cli("disable")  # ends what that daemon left running
         log = self.stderr.read_text() if self.stderr.exists() else ""
-        print(log[-20_000:])
+        if self.log_level == "debug":
+            print(log[-20_000:])
         shutil.rmtree(self.root, ignore_errors=True)
         assert '"internal_error"' not in log and "Traceback" not in log, "the daemon hit an internal error"
 

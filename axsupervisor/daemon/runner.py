@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.errors import Problem
@@ -125,10 +126,10 @@ class Runner:
             (identity.handle, identity.agent_id) if identity else (spec.name, spec.agent_id or "")
         )
         folder = f"{paths.attachments_dir}/{spec.name}"
+        spec = replace(spec, command=setup.argv(spec.command))
         adapter = self._adapter_class(Setting(spec, handle, agent_id, setup.workdir, setup.env, folder))
         launch = adapter.launch(turn)
-        # Only the operator's own words are expanded: the rest may be chat text.
-        argv = (*setup.argv(launch.argv[: len(spec.command)]), *launch.argv[len(spec.command) :])
+        argv = launch.argv
         env = {**setup.env, "AX_AGENT_NAME": handle, "AX_AGENT_ID": agent_id, **launch.env}
         command = Command(setup.find_program(argv[0]), argv, env, setup.workdir, setup.account)
         self._child = processes.spawn(self.tree, command, self)

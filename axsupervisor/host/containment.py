@@ -6,6 +6,7 @@ session    elsewhere: descendants, the agent's session, and an inherited environ
 """
 
 import contextlib
+import glob
 import os
 import resource
 import signal
@@ -18,6 +19,7 @@ CGROUP_VARIABLE = "AXSUPERVISOR_CGROUP"
 _TAG_VARIABLE = "AXSUPERVISOR_TREE"
 # Linux has ignored this limit since 2.4, yet fork, exec and setsid all preserve it: a free tag.
 _RLIMIT_LOCKS = 10
+_MAX_LISTINGS = 500
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -65,9 +67,8 @@ class Containment:
         parents = _parents()
         found: dict[Tree, list[int]] = {tree: [] for tree in trees}
         for pid in parents:
-            with contextlib.suppress(OSError):
-                if tree := by_session.get(os.getsid(pid)) or by_tag.get(self._tag_of(pid)):
-                    found[tree].append(pid)
+            if tree := by_session.get(_session_of(pid) or 0) or by_tag.get(self._tag_of(pid)):
+                found[tree].append(pid)
         return {tree: _with_descendants(pids, parents) for tree, pids in found.items()}
 
     def kill(self, tree: Tree, pids: list[int]) -> None:
@@ -78,16 +79,30 @@ class Containment:
                     os.killpg(group, signal.SIGKILL)
             send_signal(pid, signal.SIGKILL)
 
-    def leftovers(self) -> list[int]:
-        """What an earlier daemon with this state directory left running."""
+    def halt_leftovers(self) -> list[int]:
+        """Find what an earlier daemon with this state directory left running, and stop it from forking."""
         import psutil
 
-        marked = [pid for pid in psutil.pids() if self._tag_of(pid) >> 32 == self._instance]
+        spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+        judged, marked = set(spared), set()
+        # One that keeps forking and exiting is gone before its turn in a list comes, so list again
+        # until every new process was there to be judged. Newest first, to catch it alive.
+        for _ in range(_MAX_LISTINGS):
+            is_complete = True
+            for pid in sorted(set(psutil.pids()) - judged, reverse=True):
+                judged.add(pid)
+                if self._tag_of(pid) >> 32 == self._instance:
+                    send_signal(pid, signal.SIGSTOP)
+                    marked.add(pid)
+                is_complete &= pid not in marked and psutil.pid_exists(pid)
+            if is_complete:
+                break
         if not marked:
             return []
-        spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
         parents = _parents()
-        return _with_descendants([pid for pid in marked if pid in parents and pid not in spared], parents)
+        sessions = set(map(_session_of, marked)) - set(map(_session_of, spared)) - {None}
+        found = [pid for pid in parents if pid in marked or _session_of(pid) in sessions]
+        return [pid for pid in _with_descendants(found, parents) if pid not in spared]
 
     def _tag_of(self, pid: int) -> int:
         import psutil
@@ -192,10 +207,13 @@ class Cgroups(Subreaper):
             _write(f"{self._path(tree)}/cgroup.kill", 1)
         super().kill(tree, pids)
 
-    def leftovers(self) -> list[int]:
-        groups = [name for name in os.listdir(self._directory) if name.startswith("agent-")]
-        held = {pid for name in groups for pid in _read_pids(f"{self._directory}/{name}/cgroup.procs")}
-        return list(held.union(super().leftovers()) - {os.getpid()})
+    def halt_leftovers(self) -> list[int]:
+        held: set[int] = set()
+        for group in glob.glob(f"{glob.escape(self._directory)}/agent-*"):
+            held.update(_read_pids(f"{group}/cgroup.procs"))
+            with contextlib.suppress(OSError):
+                _write(f"{group}/cgroup.kill", 1)
+        return list(held.union(super().halt_leftovers()))
 
     def release(self, tree: Tree) -> None:
         with contextlib.suppress(OSError):
@@ -266,6 +284,13 @@ def _read_pids(path: str) -> list[int]:
             return list(map(int, file.read().split()))
     except OSError:
         return []
+
+
+def _session_of(pid: int) -> int | None:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
 
 
 def _children(pid: int) -> list[int]:

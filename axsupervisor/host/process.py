@@ -279,7 +279,7 @@ def end_leftovers(containment: Containment, timeout_s: float = 10.0) -> tuple[in
     """End what an earlier daemon left running. Returns how many ended, and any that would not."""
     seen: set[int] = set()
     deadline = time.monotonic() + timeout_s
-    while any(map(can_signal, pids := containment.leftovers())) and time.monotonic() < deadline:
+    while any(map(can_signal, pids := containment.halt_leftovers())) and time.monotonic() < deadline:
         seen.update(pids)
         for pid in pids:
             send_signal(pid, signal.SIGKILL)

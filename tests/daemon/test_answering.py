@@ -227,3 +227,9 @@ def test_attachments_are_downloaded_safely_for_one_turn(host, ax):
     assert [path for path, _ in refused] == [None] * 3
     assert ["not a file uploaded" in error for _, error in refused] == [True, True, False]
     assert not list((host.home / "attachments/scout").iterdir())
+
+
+def test_tilde_is_expanded_in_the_operators_words_but_never_in_chat_text(host):
+    host.add_agent("scout", ["echo", "~/own"], protocol="listen")
+    host.start()
+    assert host.ask("@scout ~/chat") == f"{host.user_home}/own ~/chat"

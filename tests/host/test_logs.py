@@ -1,0 +1,50 @@
+import json
+import subprocess
+import sys
+
+from axsupervisor.host.capped_log import MAX_LOG_BYTES, AgentLog, CappedLog
+
+
+def test_log_keeps_two_capped_files(tmp_path):
+    log = CappedLog(str(tmp_path / "a.log"))
+    for _ in range(20):
+        log.write(b"x" * 2**20)
+    log.write(b"last")
+    sizes = {path.name: path.stat().st_size for path in tmp_path.iterdir()}
+    assert sizes.keys() == {"a.log", "a.log.1"} and max(sizes.values()) <= MAX_LOG_BYTES
+    assert (tmp_path / "a.log").read_bytes().endswith(b"last")
+
+
+def test_secret_split_across_reads_is_still_redacted():
+    written = []
+    log = AgentLog(written.append, lambda text: text.replace("secret", "[redacted]"))
+    for piece in (b"a sec", b"ret\nand more"):
+        log.feed(piece)
+    log.flush()
+    assert [line.split(b" ", 1)[1] for line in written] == [b"a [redacted]\n", b"and more\n"]
+
+
+def logged(form, code):
+    setup = (
+        "import structlog; from axsupervisor.host.log import configure_logging;"
+        f"configure_logging({form!r}, 'info', None, lambda text: text.replace('secret', '[redacted]'));"
+        "log = structlog.get_logger()\n"
+    )
+    return subprocess.run([sys.executable, "-c", setup + code], capture_output=True, text=True).stderr
+
+
+def test_identical_errors_are_not_logged_without_end():
+    assert 20 <= len(logged("json", "for _ in range(100_000): log.error('same', a=1)").splitlines()) <= 40
+
+
+def test_journal_lines_carry_priorities_and_cannot_be_forged():
+    output = logged("journal", r"log.info('a'); log.warning('b', text='x\n<0>\x1b[2J secret')")
+    assert output.splitlines() == ["<6>a", r'<4>b text="x\n<0>\u001b[2J [redacted]"']
+
+
+def test_traceback_shows_no_local_variables():
+    code = (
+        "def fail(token): raise ValueError\ntry: fail('to' + 'ken-1')\nexcept ValueError: log.exception('e')"
+    )
+    event = json.loads(logged("json", code))
+    assert "ValueError" in event["exception"] and "token-1" not in event["exception"]
