@@ -13,6 +13,7 @@ from axsupervisor.core.tokens import Grant, with_pair
 
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 _SCOPE = "openid offline_access ax-api/mcp:read ax-api/mcp:write"
+_RATE_LIMIT_WAITS = 3
 
 
 async def device_login(http: Http, name: str, show_code: Callable[[str, str], None]) -> Grant:
@@ -45,9 +46,9 @@ async def _public_origin(http: Http) -> str:
     """aX compares the resource with its own name for itself, where localhost is not 127.0.0.1."""
     try:
         described = await http.call(Lane.SIGN_IN, "GET", "/.well-known/oauth-protected-resource")
-    except AxError:
+        url = urlsplit(str(described.get("resource", "")))
+    except (AxError, ValueError):
         return http.base_url
-    url = urlsplit(str(described.get("resource", "")))
     return f"{url.scheme}://{url.netloc}" if url.netloc else http.base_url
 
 
@@ -63,7 +64,7 @@ async def _await_approval(
             if error.code == "slow_down":
                 interval_s += 5
             elif error.code == "access_denied":
-                raise Problem(f"the login was denied; run `axsupervisor login {name}` to try again") from None
+                raise Problem("the login was denied; run the command again for a new code") from None
             elif error.code == "invalid_target":
                 raise Problem(
                     f'the name "{name}" belongs to someone else, or its agent is inactive in aX'
@@ -73,14 +74,15 @@ async def _await_approval(
             elif error.code != "authorization_pending" and 0 < error.status < 500:
                 raise
         await asyncio.sleep(interval_s)
-    raise Problem(f"the code expired before it was approved; run `axsupervisor login {name}` to try again")
+    raise Problem("the code expired before it was approved; run the command again for a new one")
 
 
 async def _post(http: Http, path: str, **body: Any) -> dict[str, Any]:
-    while True:
+    for _ in range(_RATE_LIMIT_WAITS):
         try:
             return await http.call(Lane.SIGN_IN, "POST", path, **body)
         except AxError as error:
             if error.status != 429 or error.retry_after_s > 60:
                 raise
             await asyncio.sleep(error.retry_after_s)
+    return await http.call(Lane.SIGN_IN, "POST", path, **body)

@@ -11,9 +11,11 @@ import sys
 from axsupervisor.ax.credentials import Credentials
 from axsupervisor.ax.device_login import device_login
 from axsupervisor.ax.errors import NeedsLogin
+from axsupervisor.ax.http import Http
 from axsupervisor.ax.pacer import Pacer
 from axsupervisor.cli.connect import open_http
 from axsupervisor.cli.output import say
+from axsupervisor.cli.typed_command import anchor_command, split_command
 from axsupervisor.core.config import AgentSpec, Config
 from axsupervisor.core.errors import NotRunning, Problem, UsageError
 from axsupervisor.core.names import agent_name, fold_name, suggestion
@@ -24,6 +26,8 @@ from axsupervisor.host.config_editor import ConfigEditor
 from axsupervisor.host.control_client import ask
 from axsupervisor.host.paths import Paths, find_paths
 from axsupervisor.host.token_file import TokenFile
+
+START_ADVICE = "Start the daemon with `axsupervisor run`, or as a service with `axsupervisor install`."
 
 
 def add(args: argparse.Namespace) -> int:
@@ -40,7 +44,7 @@ def add(args: argparse.Namespace) -> int:
             f"{name} is already in {paths.config_file}; edit it there, or run `axsupervisor remove {name}`"
         )
     editor.use_server(args.base_url)
-    editor.set_agent(name, _settings(args))
+    editor.add_agent(name, _settings(args))
     config = editor.result()
     spec = config.agents[name]
     setup = resolve_setup(spec, paths)
@@ -53,10 +57,14 @@ def add(args: argparse.Namespace) -> int:
         asyncio.run(_sign_in(config, spec, paths, with_pat=args.pat))
     editor.save()
     say(f"Added {name} to {paths.config_file}.")
+    say(f"It runs `{shlex.join(spec.command)}` in {setup.workdir}.")
+    say(f'Test that with `axsupervisor try {name} "hello"`.')
+    if not os.path.exists(token_file.path):
+        say(f"It is not signed in yet; run `axsupervisor login {name}`.")
     if spec.allow_from is None:
         say("Everyone in its aX space can wake it; set allow_from to limit that.")
-    if not _tell_daemon(paths):
-        say("Start the daemon with `axsupervisor run`, or as a service with `axsupervisor install`.")
+    if not tell_daemon(paths):
+        say(START_ADVICE)
     return 0
 
 
@@ -64,9 +72,9 @@ def _settings(args: argparse.Namespace) -> dict[str, object]:
     workdir = os.path.abspath(os.path.expanduser(args.workdir)) if args.workdir else None
     words = args.program
     if len(words) == 1 and " " in words[0] and not os.path.exists(words[0]):
-        words = shlex.split(words[0])
+        words = split_command(words[0])
     settings = {
-        "command": [_anchored(word, workdir, is_program=index == 0) for index, word in enumerate(words)],
+        "command": anchor_command(words, workdir),
         "protocol": args.protocol,
         "workdir": workdir,
         "mode": args.mode,
@@ -77,24 +85,17 @@ def _settings(args: argparse.Namespace) -> dict[str, object]:
     return {key: value for key, value in settings.items() if value}
 
 
-def _anchored(word: str, workdir: str | None, *, is_program: bool) -> str:
-    """The agent runs in another directory, where a file named relative to this one would be missing."""
-    names_a_file = os.path.isfile(word) and ("/" in word or not is_program)
-    is_in_workdir = workdir is not None and os.path.exists(os.path.join(workdir, word))
-    return os.path.abspath(word) if names_a_file and not is_in_workdir else word
-
-
 def login(args: argparse.Namespace) -> int:
     paths = find_paths()
     editor = ConfigEditor(paths)
     name = configured_name(editor.original, args.name, paths)
     if args.agent_id:
-        editor.set_agent(name, {"agent_id": args.agent_id})
+        editor.change_agent(name, "agent_id", args.agent_id)
     config = editor.result()
     asyncio.run(_sign_in(config, config.agents[name], paths, with_pat=args.pat))
     if args.agent_id:
         editor.save()
-    _tell_daemon(paths)
+    tell_daemon(paths)
     return 0
 
 
@@ -106,7 +107,7 @@ def remove(args: argparse.Namespace) -> int:
     editor.remove_agent(name)
     editor.save()
     say(f"Removed {name} from {paths.config_file}. Its queue and its working folder are kept.")
-    _tell_daemon(paths)
+    tell_daemon(paths)
     if os.path.exists(token_path):
         if args.keep_token or token_path != paths.default_token_file(name):
             say(f"Its token stays in {token_path}.")
@@ -123,7 +124,7 @@ def configured_name(config: Config, written: str, paths: Paths) -> str:
     raise UsageError(f'there is no agent "{name}" in {paths.config_file}{advice}')
 
 
-def _tell_daemon(paths: Paths) -> bool:
+def tell_daemon(paths: Paths) -> bool:
     with contextlib.suppress(NotRunning):
         ask(paths, "reload", 30)
         return True
@@ -140,16 +141,22 @@ async def _sign_in(config: Config, spec: AgentSpec, paths: Paths, *, with_pat: b
     async with open_http(config, paths) as http:
         if with_pat:
             pat = _read_pat(spec)
-            try:
-                await Credentials(spec, _Untried(pat), http, Pacer(enabled=False), Secrets()).bearer()
-            except NeedsLogin as refusal:
-                raise Problem(
-                    f"{refusal.cause}; check the token and --agent-id, or leave out --pat"
-                ) from None
-            file.write(f"{pat.token}\n".encode())
+            handle = await _prove_pat(pat, spec, http)
+            file.store(pat)
         else:
-            file.write((await device_login(http, spec.name, _show_code)).encode())
-    say(f"Signed in as @{spec.name}; the token is in {file.path}.")
+            handle = spec.name
+            file.store(await device_login(http, spec.name, _show_code))
+    say(f"Signed in as @{handle}; the token is in {file.path}.")
+
+
+async def _prove_pat(pat: Pat, spec: AgentSpec, http: Http) -> str:
+    """The handle that aX knows the agent by."""
+    credentials = Credentials(spec, _Untried(pat), http, Pacer(enabled=False), Secrets())
+    try:
+        await credentials.bearer()
+    except NeedsLogin as refusal:
+        raise Problem(f"{refusal.cause}; check the token and --agent-id, or leave out --pat") from None
+    return credentials.claims.get("agent_name", spec.name)
 
 
 def _show_code(url: str, code: str) -> None:

@@ -76,7 +76,8 @@ class Stage:
         return self._daemon.pid
 
     def agent(self, name: str) -> dict[str, Any]:
-        return next(each for each in ask(self.paths, "status", PATIENCE_S)["agents"] if each["name"] == name)
+        agents: list[dict[str, Any]] = ask(self.paths, "status", PATIENCE_S)["agents"]
+        return next(each for each in agents if each["name"] == name)
 
     def wait_for(self, what: str, look: Callable[[], Found | None]) -> Found:
         """The first truthy result of `look`. Raises Problem if none comes."""

@@ -1,77 +1,83 @@
 """Changes axsupervisor.toml as a person would: comments and layout stay, and the result must be valid."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tomlkit
+from tomlkit.items import InlineTable
 
 from axsupervisor.core.config import Config, parse_base_url
-from axsupervisor.core.errors import Problem, UsageError
+from axsupervisor.core.errors import NotRunning, Problem, UsageError
 from axsupervisor.core.names import fold_name
 from axsupervisor.host.config_file import parse_config, read_config_text
+from axsupervisor.host.control_client import ask, check_socket_path
 from axsupervisor.host.files import make_directory, signature, write_atomically
 from axsupervisor.host.paths import Paths
+from axsupervisor.host.toml_text import without_table
 
 _NEW_FILE = "# `man axsupervisor.toml` lists every setting. Changes apply when this file is saved.\n"
 
 
 class ConfigEditor:
+    """Tables are added and removed as text, since tomlkit moves the comments around them."""
+
     def __init__(self, paths: Paths) -> None:
+        check_socket_path(paths)
         self._paths = paths
         self._signature = signature(paths.config_file)
         text = read_config_text(paths) if os.path.lexists(paths.config_file) else ""
         self._newline = "\r\n" if "\r\n" in text else "\n"
         text = text.replace("\r\n", "\n") if text.strip() else _NEW_FILE
         self.original = parse_config(text, paths)
-        self._document = tomlkit.parse(text)
+        self._ends_line = text.endswith("\n")
+        self._text = text if self._ends_line else text + "\n"
 
     def use_server(self, base_url: str | None) -> None:
-        """Set base_url, unless that would point other agents' tokens at another server."""
+        """Set base_url, unless that would send a token to a server that did not issue it."""
         try:
             wanted = parse_base_url(base_url) if base_url else self.original.base_url
         except ValueError as error:
             raise UsageError(f"--base-url: {error}") from None
-        if wanted != self.original.base_url and self.original.agents:
+        if wanted == self.original.base_url:
+            return
+        if self.original.agents:
             raise Problem(
                 f"{self._paths.config_file} is for {self.original.base_url}, "
                 "and one daemon serves one aX server; "
                 f"for {wanted}, set AXSUPERVISOR_HOME to another directory"
             )
-        if wanted != self.original.base_url or not (self.original.agents or "base_url" in self._document):
-            self._document["base_url"] = wanted
+        with contextlib.suppress(NotRunning):
+            if (serving := ask(self._paths, "status")["daemon"]["base_url"]) != wanted:
+                raise Problem(f"the running daemon serves {serving}; stop it before changing to {wanted}")
+        with self._document() as document:
+            document["base_url"] = wanted
 
-    def set_agent(self, name: str, settings: Mapping[str, object]) -> None:
-        """Add the agent, or change these of its settings."""
-        agents: Any = self._document.setdefault("agents", tomlkit.table(is_super_table=True))
-        if written := self._key(name):
-            agents[written].update(settings)
+    def add_agent(self, name: str, settings: Mapping[str, object]) -> None:
+        table = {key: _inline(value) for key, value in settings.items()}
+        if self._agents_are_inline():
+            with self._document() as document:
+                document["agents"][name] = _inline(table)
         else:
-            agents[name] = dict(settings)
+            self._text += f"\n[agents.{name}]\n{tomlkit.dumps(table)}"
+
+    def change_agent(self, name: str, key: str, value: object) -> None:
+        with self._document() as document:
+            document["agents"][self._written(name)][key] = value
 
     def remove_agent(self, name: str) -> None:
-        agents: Any = self._document["agents"]
-        key = self._key(name)
-        # Comments after a table's last setting introduce whatever comes next.
-        text, own = tomlkit.dumps(self._document), agents[key].as_string().splitlines(keepends=True)
-        kept: list[str] = []
-        while own and own[-1].strip()[:1] in ("", "#"):
-            kept.insert(0, own.pop())
-        del agents[key]
-        shorter = tomlkit.dumps(self._document)
-        if (comments := "".join(kept).lstrip("\n")).strip():
-            pairs = enumerate(zip(text, shorter, strict=False))
-            same = next((index for index, (old, new) in pairs if old != new), len(shorter))
-            cut = shorter.rfind("\n", 0, same) + 1
-            shorter = shorter[:cut] + comments + shorter[cut:]
-        self._document = tomlkit.parse(shorter if shorter.strip() else _NEW_FILE)
-
-    def _key(self, name: str) -> str | None:
-        return next((key for key in self._document.get("agents", {}) if fold_name(key) == name), None)
+        if self._agents_are_inline():
+            with self._document() as document:
+                del document["agents"][self._written(name)]
+        else:
+            shorter = without_table(self._text, "agents", self._written(name))
+            self._text = shorter if shorter.strip() else _NEW_FILE
 
     def result(self) -> Config:
         """Raises ConfigError if the edits made it invalid."""
-        return parse_config(tomlkit.dumps(self._document), self._paths)
+        return parse_config(self._text, self._paths)
 
     def save(self) -> None:
         path = self._paths.config_file
@@ -79,5 +85,30 @@ class ConfigEditor:
         if signature(path) != self._signature:
             raise Problem(f"{path} was changed meanwhile; run the command again")
         make_directory(self._paths.config_dir, 0o755)
-        write_atomically(path, tomlkit.dumps(self._document).replace("\n", self._newline).encode())
+        text = self._text if self._ends_line else self._text.removesuffix("\n")
+        try:
+            write_atomically(path, text.replace("\n", self._newline).encode())
+        except OSError as error:
+            fix = "; run this as the user that owns it, or with sudo" * isinstance(error, PermissionError)
+            raise Problem(f"cannot write {os.path.realpath(path)}: {error.strerror}{fix}") from None
         self._signature = signature(path)
+
+    @contextlib.contextmanager
+    def _document(self) -> Iterator[Any]:
+        document = tomlkit.parse(self._text)
+        yield document
+        self._text = tomlkit.dumps(document)
+
+    def _agents_are_inline(self) -> bool:
+        return isinstance(tomlkit.parse(self._text).get("agents"), InlineTable)
+
+    def _written(self, name: str) -> str:
+        return next(str(key) for key in tomllib.loads(self._text)["agents"] if fold_name(key) == name)
+
+
+def _inline(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    table = tomlkit.inline_table()
+    table.update(value)
+    return table

@@ -60,6 +60,10 @@ class TokenFile:
         except OSError as error:
             raise Problem(f"cannot keep a login in {directory}: {error.strerror}") from None
 
+    def store(self, token: Pat | Grant) -> None:
+        """Raises Problem."""
+        self.write(token.encode() if isinstance(token, Grant) else f"{token.token}\n".encode())
+
     def write(self, data: bytes) -> None:
         """Raises Problem."""
         try:
