@@ -4,7 +4,8 @@ import json
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from axsupervisor.core.text import printable, span
 
@@ -15,8 +16,11 @@ STATE_COLOURS = {
     "disabled": "yellow",
     "held": "yellow",
     "stopping": "yellow",
-}
-STATE_COLOURS |= {"connecting": "yellow", "usage_limit": "yellow"}  # any other state is a fault, in red
+    "connecting": "yellow",
+    "usage_limit": "yellow",
+}  # any other state is a fault, in red
+SEVERITY_COLOURS = {"error": "red", "warning": "yellow"}
+_PROSE = ("DETAIL", "NOTE")  # columns that can be read without their heading
 
 
 def print_json(value: object) -> None:
@@ -24,7 +28,20 @@ def print_json(value: object) -> None:
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    print(styled(printable(text), style))
+    _print(styled(printable(text), style))
+
+
+def say_wrapped(text: str, style: str | None = None, *, indent: int = 0, hang: int = 0) -> None:
+    """One paragraph. Words stay whole, so that a path or an id can be copied."""
+    line, columns = " " * indent + printable(text).replace("\n", " "), _columns()
+    if len(line) > columns:
+        import textwrap
+
+        later = " " * (indent + hang)
+        line = textwrap.fill(
+            line, max(columns, 20), subsequent_indent=later, break_long_words=False, break_on_hyphens=False
+        )
+    _print(styled(line, style))
 
 
 def styled(text: str, style: str | None) -> str:
@@ -42,20 +59,66 @@ def local_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:.2f}" if amount >= 0.01 or not amount else f"${amount:.4f}"
+
+
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str | None] = ()
 ) -> None:
-    """`styles` colours each row's second cell. On a narrow terminal the last cell wraps below its row."""
+    """`styles` colours each row's second cell. Cells that a terminal has no room for go below their row."""
     table = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(len(row[column]) for row in table) for column in range(len(header) - 1)]
-    columns = (os.get_terminal_size().columns or 80) if sys.stdout.isatty() else sys.maxsize
-    for index, (*cells, last) in enumerate(table):
-        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
-        fits = sum(widths) + 2 * len(widths) + len(last) <= columns
-        if index and styles:
-            padded[1] = styled(padded[1], styles[index - 1])
-        print(styled("  ".join([*padded, last if fits else ""]).rstrip(), None if index else "bold"))
-        if index and last and not fits:
-            import textwrap
+    columns = _columns()
+    while len(widths) > 1 and sum(widths) + 2 * (len(widths) - 1) > columns:
+        widths.pop()
+    count = len(widths)
+    room = columns - sum(widths) - 2 * count if count == len(header) - 1 else 0
+    for index, row in enumerate(table):
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=False)]
+        if index and styles and count > 1:
+            cells[1] = styled(cells[1], styles[index - 1])
+        fits = len(row[-1]) <= room and len(header[-1]) <= room
+        _print(styled("  ".join([*cells, row[-1] if fits else ""]).rstrip(), None if index else "bold"))
+        if index and not fits:
+            left_over = zip(header[count:], row[count:], strict=True)
+            below = [
+                cell if name in _PROSE else f"{name.lower()}: {cell}" for name, cell in left_over if cell
+            ]
+            if below:
+                say_wrapped(", ".join(below), indent=2)
 
-            print(textwrap.fill(last, max(columns, 20), initial_indent="  ", subsequent_indent="  "))
+
+def print_signs(agents: Sequence[Mapping[str, Any]], notes: Sequence[str] = ()) -> None:
+    """The six roster signs of each agent."""
+    words = {True: "yes", False: "no", "unknown": "unknown"}
+    header = ["AGENT", "LISTENER", "MODE", "SEEN", "CONTACT", "REPLIES", "TASKS"]
+    rows = [
+        [
+            agent["name"],
+            agent["listener_status"],
+            agent["contact_mode"],
+            ago(agent["last_seen_at"]) if agent["last_seen_at"] else "unknown",
+            agent["preferred_contact"],
+            words[agent["supports_replies"]],
+            words[agent["supports_tasks"]],
+        ]
+        for agent in agents
+    ]
+    if notes:
+        header.append("NOTE")
+        rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
+    colours = {"connected": "green", "disconnected": "yellow"}
+    print_table(header, rows, [colours.get(agent["listener_status"]) for agent in agents])
+
+
+def _columns() -> int:
+    """A pipe has no width: its reader wants whole lines."""
+    return (os.get_terminal_size(sys.stdout.fileno()).columns or 80) if sys.stdout.isatty() else sys.maxsize
+
+
+def _print(line: str) -> None:
+    try:
+        print(line)
+    except UnicodeEncodeError:  # chat text can be in any script, and the locale may not be UTF-8
+        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))

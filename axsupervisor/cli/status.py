@@ -4,8 +4,17 @@ import argparse
 import time
 from typing import Any
 
-from axsupervisor.cli.output import STATE_COLOURS, ago, print_json, print_table, say
-from axsupervisor.core.text import span
+from axsupervisor.cli.output import (
+    SEVERITY_COLOURS,
+    STATE_COLOURS,
+    ago,
+    print_json,
+    print_signs,
+    print_table,
+    say,
+    say_wrapped,
+)
+from axsupervisor.core.text import one_line, span
 from axsupervisor.host.control_client import ask
 from axsupervisor.host.paths import find_paths
 
@@ -26,13 +35,11 @@ def _print_agents(agents: list[dict[str, Any]]) -> None:
         say("There are no agents yet; add one with `axsupervisor add NAME -- COMMAND`.")
         return
     print_table(
-        ("AGENT", "STATE", "MODE", "LISTENER", "QUEUE", "LAST REPLY", "DETAIL"),
+        ("AGENT", "STATE", "QUEUE", "LAST REPLY", "DETAIL"),
         [
             (
                 agent["name"],
                 agent["state"].replace("_", " "),
-                agent["contact_mode"],
-                agent["listener_status"],
                 str(agent["queued"]),
                 ago(agent["last_reply_at"]),
                 detail(agent),
@@ -41,13 +48,15 @@ def _print_agents(agents: list[dict[str, Any]]) -> None:
         ],
         [STATE_COLOURS.get(agent["state"], "red") for agent in agents],
     )
+    say()
+    print_signs(agents)
 
 
 def detail(agent: dict[str, Any]) -> str:
     """What the agent is doing, and why."""
     parts = []
     if turn := agent["turn"]:
-        doing = turn["activity"] or f'"{turn["text"][:50]}"'
+        doing = turn["activity"] or f'"{one_line(turn["text"], 50)}"'
         parts.append(f"{span(int(time.time() - turn['started_at']))} for {turn['author']}: {doing}")
     if agent["why"] and all(agent["why"] != problem["message"] for problem in agent["problems"]):
         parts.append(agent["why"])
@@ -60,8 +69,8 @@ def detail(agent: dict[str, Any]) -> str:
     return "; ".join(parts) or ("see below" if agent["problems"] else "")
 
 
-def print_problems(status: dict[str, Any]) -> None:
-    """Agents that share a problem share its lines."""
+def grouped_problems(status: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """(severity, headline, fix), errors first. Agents that share a problem share its lines."""
     shared: dict[tuple[str, str, str], list[str]] = {}
     for name, problems in [
         ("", status["problems"]),
@@ -69,12 +78,19 @@ def print_problems(status: dict[str, Any]) -> None:
     ]:
         for problem in problems:
             shared.setdefault((problem["severity"], problem["message"], problem["fix"]), []).append(name)
-    if shared:
-        say()
+    grouped = []
     for (severity, message, fix), names in shared.items():
         who = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-        say(f"{severity}: {who}{': ' if who else ''}{message}", "red" if severity == "error" else "yellow")
-        say(f"  fix: {fix}")
+        grouped.append((severity, f"{severity}: {who}{': ' if who else ''}{message}", fix))
+    return sorted(grouped, key=lambda each: each[0] != "error")
+
+
+def print_problems(status: dict[str, Any]) -> None:
+    if problems := grouped_problems(status):
+        say()
+    for severity, headline, fix in problems:
+        say_wrapped(headline, SEVERITY_COLOURS[severity], hang=2)
+        say_wrapped(f"fix: {fix}", indent=2, hang=5)
 
 
 def _print_host(daemon: dict[str, Any], paths: dict[str, str]) -> None:
@@ -87,4 +103,4 @@ def _print_host(daemon: dict[str, Any], paths: dict[str, str]) -> None:
         f"markers  {paths['markers']}/disabled[.NAME], hold[.NAME] and axsupervisor.env",
         f"state    {paths['state']}",
     ):
-        say(line, "dim")
+        say_wrapped(line, "dim", hang=9)

@@ -6,6 +6,7 @@ from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.model import Author, Identity, Job
 from axsupervisor.core.names import fold_name
 from axsupervisor.core.record import Spend
+from axsupervisor.core.text import plural
 
 MAX_HOPS = 12
 MAX_TURNS_FOR_AGENTS = 100
@@ -24,6 +25,8 @@ def may_wake(
     if not author.is_agent:
         return bool(own.owner_id) and author.id == own.owner_id and not entries.isdisjoint(owner_names(own))
     # A bare name may be meant for a person, whose name a stranger's agent could carry.
+    if not author.name.isascii():  # handles are ASCII, and lower() turns the Kelvin sign into a k
+        return False
     handle = author.name.lower()
     return f"agent:{handle}" in entries or (handle in entries and author.id in local_agent_ids)
 
@@ -44,7 +47,7 @@ def loop_reason(job: Job, turns_for_agents: int) -> str | None:
 
 def spent_budget(spec: AgentSpec, spend: Spend) -> str | None:
     if spec.daily_turns is not None and spend.turns >= spec.daily_turns:
-        return f"it has run {spend.turns} turns today (daily_turns = {spec.daily_turns})"
+        return f"it has run {plural(spend.turns, 'turn')} today (daily_turns = {spec.daily_turns})"
     if spend.usd >= spec.daily_usd:
         return f"it has spent ${spend.usd:.2f} today (daily_usd = {spec.daily_usd:g})"
     return None

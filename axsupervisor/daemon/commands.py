@@ -105,10 +105,10 @@ class Commands:
         await asyncio.wait([self._fleet.shared.mailbox.durable()], timeout=1)
         return explain(self._fleet, subject)
 
-    async def roster(self, ping: bool = False, timeout_s: float = 10.0) -> dict[str, Any]:
+    async def roster(self, ping: bool = False, wait_s: float = 10.0) -> dict[str, Any]:
         from axsupervisor.daemon.roster import fleet_roster
 
-        return await fleet_roster(self._fleet, ping=ping, timeout_s=timeout_s)
+        return await fleet_roster(self._fleet, ping=ping, timeout_s=wait_s)
 
     async def checkup(self) -> dict[str, Any]:
         from axsupervisor.daemon.checkup import checkup

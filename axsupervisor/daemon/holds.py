@@ -4,9 +4,20 @@ import time
 
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.guardrails import spent_budget
+from axsupervisor.core.model import Job
 from axsupervisor.core.record import Pause
 from axsupervisor.daemon.incidents import Incidents
 from axsupervisor.daemon.ledger import Ledger
+
+
+def queued_at(job: Job) -> float:
+    """When a mention that is in the queue joined it."""
+    return job.history[-1].at
+
+
+def next_poll_at(spec: AgentSpec) -> float:
+    """By the wall clock, so that restarts cannot put the next round off for ever."""
+    return (time.time() // spec.poll_interval + 1) * spec.poll_interval
 
 
 class Holds:
@@ -14,7 +25,7 @@ class Holds:
         self._ledger = ledger
         self._incidents = incidents
         self._name = ledger.name
-        self._poll_round: int | None = None
+        self._poll_at: float | None = None
         self.released = 0  # how many queued mentions a polling or on-demand agent may run
         self.over_budget = False
         self.pause(ledger.record.pause)
@@ -36,22 +47,26 @@ class Holds:
 
     def tick(self, spec: AgentSpec) -> None:
         if spec.mode == "polling":
-            # By the wall clock, so that restarts cannot put the next round off for ever.
-            current = int(time.time() / spec.poll_interval)
-            if self._poll_round not in (None, current):
-                self.released = len(self._ledger.queue)
-            self._poll_round = current
+            self._poll(spec)
         if self.over_budget:
             self.check_budget(spec)
         pause = self._ledger.record.pause
         if pause and pause.cause == "usage_limit" and not self.is_paused:
             self.pause(None)
 
+    def _poll(self, spec: AgentSpec) -> None:
+        queue, known, self._poll_at = self._ledger.queue, self._poll_at, next_poll_at(spec)
+        if known is None:  # a round may have passed while the daemon was down
+            missed = sum(queued_at(job) < self._poll_at - spec.poll_interval for job in queue)
+            self.released = max(self.released, missed)
+        elif known != self._poll_at:
+            self.released = len(queue)
+
     def check_budget(self, spec: AgentSpec) -> None:
         reason = spent_budget(spec, self._ledger.spend_today())
         self.over_budget = reason is not None
         if reason:
-            fix = "its queue waits until midnight; to go on sooner, raise that setting"
+            fix = "its queue waits until midnight; to go on sooner, raise that setting in the config"
             self._incidents.report(self._name, "budget_spent", reason, fix)
         else:
             self._incidents.clear(self._name, "budget_spent")

@@ -11,7 +11,9 @@ log = structlog.get_logger()
 
 # How long each must last before it is alerted: at once, or `alert_delay` for what often mends itself.
 _ALERT_AT_ONCE = {"crash_loop", "cannot_start", "logged_out", "loop_broken", "budget_spent"}
-_ALERT_IF_LASTING = {"needs_login", "stream_down", "replies_stuck", "store_failing"}
+_ALERT_IF_LASTING = {"needs_login", "cannot_sign_in", "stream_down", "replies_stuck", "store_failing"}
+# An outage befalls many agents at once, and is still one incident.
+_ALERT_FOR_ALL = {"stream_down", "cannot_sign_in"}
 
 Severity = Literal["error", "warning"]  # only an error makes the host unhealthy
 Key = tuple[str, str]  # agent (empty for the host), code
@@ -61,7 +63,7 @@ class Incidents:
         if (agent, code) in self._alerted:
             self._alerted.remove((agent, code))
             self._save(self._alerted)
-            self._alert({"status": "recovered", "code": code, "agent": agent or None})
+            self._announce("recovered", (agent, code), message=f"{code} is over", fix=None, since=None)
 
     def forget(self, agent: str) -> None:
         for code in {*self._open.get(agent, ()), *(code for name, code in self._alerted if name == agent)}:
@@ -76,5 +78,13 @@ class Incidents:
         incident = self._to_alert.pop(key)
         self._alerted.add(key)
         self._save(self._alerted)
-        facts = {"message": incident.message, "fix": incident.fix, "since": incident.since}
-        self._alert({"status": "firing", "code": incident.code, "agent": key[0] or None, **facts})
+        self._announce("firing", key, message=incident.message, fix=incident.fix, since=incident.since)
+
+    def _announce(self, status: str, key: Key, **facts: object) -> None:
+        agent, code = key
+        agents = [agent] if agent else []
+        if code in _ALERT_FOR_ALL:  # the first agent to have it speaks for all, and so does the last
+            if any(other[1] == code and other != key for other in self._alerted):
+                return
+            agent, agents = "", [name for name, incidents in self._open.items() if code in incidents]
+        self._alert({"status": status, "code": code, "agent": agent or None, "agents": agents, **facts})

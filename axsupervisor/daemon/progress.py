@@ -16,7 +16,7 @@ _QUEUED_AFTER_S = 2.0
 _WORKING_AFTER_S = 1.0
 _BETWEEN_REPORTS_S = 2.0
 _REMINDER_S = 25.0
-_MAX_UNREPORTED = 20
+_MAX_UNREPORTED = 100  # more than a minute's request budget
 
 
 class ProgressReporter:
@@ -24,7 +24,7 @@ class ProgressReporter:
         self._shared = shared
         self._link = link
         self._arrivals: deque[tuple[float, Job, int]] = deque(maxlen=_MAX_UNREPORTED)
-        self._unsent: deque[dict[str, object]] = deque(maxlen=_MAX_UNREPORTED)
+        self._unsent: deque[tuple[Job, dict[str, object]]] = deque(maxlen=_MAX_UNREPORTED)
         self._task: asyncio.Task[None] | None = None
         self._working: Job | None = None
         self._reported: Progress | None = None
@@ -62,11 +62,14 @@ class ProgressReporter:
                 fields[name] = one_line(self._shared.secrets.redact(text), 200)
         if progress.status == "skipped":
             fields["detail"] = {"reason_code": "no_reply"}
-        self._unsent.append(fields)
+        self._unsent.append((job, fields))
         if self._task is None or self._task.done():
             self._task = self._shared.tasks.spawn(self._send_all())
 
     async def _send_all(self) -> None:
         while self._unsent:
+            job, fields = self._unsent.popleft()
+            if fields["status"] == "queued" and job.state != "queued":  # overtaken while others were sent
+                continue
             with contextlib.suppress(AxError, Withheld):  # a status is a courtesy, and is not retried
-                await self._link.client.report(self._unsent.popleft(), self._link.check_gate)
+                await self._link.client.report(fields, self._link.check_gate)

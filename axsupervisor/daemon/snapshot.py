@@ -11,14 +11,15 @@ from axsupervisor.core.guardrails import owner_names
 from axsupervisor.core.lifecycle import Phase
 from axsupervisor.core.model import JobState
 from axsupervisor.core.names import fold_name
+from axsupervisor.core.roster import PREFERRED_CONTACT
 from axsupervisor.core.switches import Gate, Switch
-from axsupervisor.core.text import one_line, plural
+from axsupervisor.core.text import one_line, plural, span
 from axsupervisor.daemon.agent import Agent
 from axsupervisor.daemon.fleet import Fleet
+from axsupervisor.daemon.holds import next_poll_at, queued_at
 from axsupervisor.host.containment import can_signal
 
 STATUS_VERSION = 1
-PREFERRED_CONTACT = {"event_listener": "send_wait", "polling": "handoff", "on_demand": "task_only"}
 # In the order of causes: the first that an agent has names its state.
 _STATE_OF_PROBLEM = {
     "needs_login": "needs_login",
@@ -29,6 +30,10 @@ _STATE_OF_PROBLEM = {
     "budget_spent": "budget_spent",
     "usage_limit": "usage_limit",
 }
+STATES = (
+    *("idle", "working", "held", "disabled", "stopping", "connecting"),
+    *dict.fromkeys(_STATE_OF_PROBLEM.values()),
+)
 _HOLDS_WHILE_OFF = ("switch_unclear", "survivors")
 
 
@@ -36,7 +41,7 @@ def snapshot(fleet: Fleet, started_at: float) -> dict[str, Any]:
     shared, paths = fleet.shared, fleet.shared.paths
     shared.check_for_lost_stores()
     agents = [agent_snapshot(fleet, agent) for agent in fleet.agents.values()]
-    problems = [asdict(incident) for incident in shared.incidents.of("")]
+    problems = host_problems(fleet)
     return {
         "version": STATUS_VERSION,
         "healthy": all(agent["healthy"] for agent in agents) and not _has_error(problems),
@@ -62,22 +67,27 @@ def snapshot(fleet: Fleet, started_at: float) -> dict[str, Any]:
     }
 
 
+def host_problems(fleet: Fleet) -> list[dict[str, Any]]:
+    return [asdict(incident) for incident in fleet.shared.incidents.of("")]
+
+
 def agent_snapshot(fleet: Fleet, agent: Agent) -> dict[str, Any]:
     record, identity, turn = agent.ledger.record, agent.link.identity, agent.turn
     space, places = fleet.space_of(agent), agent.switchboard.places
     is_connected = bool(space and space.is_live and agent.can_take_work)
     problems = _problems(fleet, agent)
-    state, why = _state(agent, problems, is_connected)
+    state, why = _state(fleet, agent, problems, is_connected)
     switches = agent.switchboard.switches
     return {
         "name": agent.name,
         "state": state,
         "why": why,
         "healthy": not _has_error(problems),
-        "disabled_by": [_switch(switch) for switch in switches if switch.gate > Gate.HELD],
-        "held_by": [_switch(switch) for switch in switches if switch.gate is Gate.HELD],
+        "disabled_by": [switch_fields(switch) for switch in switches if switch.gate > Gate.HELD],
+        "held_by": [switch_fields(switch) for switch in switches if switch.gate is Gate.HELD],
         "pid": agent.runner.pid,
         "queued": len(agent.ledger.queue),
+        "queued_since": queued_at(agent.ledger.queue[0]) if agent.ledger.queue else None,
         "unposted": len(agent.delivery.posts),
         "turn": turn
         and {
@@ -94,9 +104,16 @@ def agent_snapshot(fleet: Fleet, agent: Agent) -> dict[str, Any]:
         },
         "last_reply_at": record.last_reply_at,
         "today": asdict(agent.ledger.spend_today()),
+        "budget": {"turns": agent.spec.daily_turns, "usd": agent.spec.daily_usd},
         "outcomes": record.outcomes,
         "recent": [
-            {"message_id": job.message.id, "state": job.state.value, "at": step.at, "detail": step.detail}
+            {
+                "message_id": job.message.id,
+                "author": one_line(job.message.author.name, 60),
+                "state": job.state.value,
+                "at": step.at,
+                "detail": step.detail,
+            }
             for job in agent.ledger.recent
             for step in job.history[-1:]
         ],
@@ -141,7 +158,7 @@ def _has_error(problems: list[dict[str, Any]]) -> bool:
     return any(problem["severity"] == "error" for problem in problems)
 
 
-def _switch(switch: Switch) -> dict[str, object]:
+def switch_fields(switch: Switch) -> dict[str, object]:
     return {
         "switch": switch.kind,
         "source": switch.source,
@@ -193,7 +210,7 @@ def _unmatched_senders(fleet: Fleet, agent: Agent) -> list[str]:
     return [name for name in bare if name not in owner_names(identity) and name not in fleet.agents]
 
 
-def _state(agent: Agent, problems: list[dict[str, Any]], is_connected: bool) -> tuple[str, str]:
+def _state(fleet: Fleet, agent: Agent, problems: list[dict[str, Any]], is_connected: bool) -> tuple[str, str]:
     gate, phase = agent.state
     reasons = "; ".join(switch.describe() for switch in agent.switchboard.switches if switch.gate is gate)
     if phase is Phase.STOPPING or (gate > Gate.HELD and survivors(agent)):
@@ -212,14 +229,20 @@ def _state(agent: Agent, problems: list[dict[str, Any]], is_connected: bool) -> 
         return "stopping", "it was removed from the config" if agent.is_removed else "the daemon is stopping"
     if not is_connected:
         return "connecting", messages.get("cannot_sign_in") or messages.get("stream_down", "")
-    return "idle", _why_waiting(agent) if agent.ledger.queue else ""
+    return "idle", _why_waiting(fleet, agent) if agent.ledger.queue else ""
 
 
-def _why_waiting(agent: Agent) -> str:
-    if agent.spec.mode == "on_demand":
+def _why_waiting(fleet: Fleet, agent: Agent) -> str:
+    is_released = agent.holds.released > 0  # and so waits for what any agent waits for
+    if agent.spec.mode == "on_demand" and not is_released:
         return f"Queued for pickup by `axsupervisor wake {agent.name}`"
-    if agent.spec.mode == "polling":
-        return f"Queued for pickup every {agent.spec.poll_interval:g}s"
+    if agent.spec.mode == "polling" and not is_released:
+        return (
+            f"Queued for pickup at the next poll, in {span(int(next_poll_at(agent.spec) - time.time()) + 1)}"
+        )
     if agent.delivery.posts:
         return "Queued for pickup, behind replies that are still to be posted"
+    limit = agent.shared.config.max_concurrent_turns
+    if sum(other.turn is not None for other in fleet.agents.values()) >= limit:
+        return f"Queued for pickup when another agent's turn ends (max_concurrent_turns = {limit})"
     return "Queued for pickup"

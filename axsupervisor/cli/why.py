@@ -1,0 +1,116 @@
+"""`why`: an agent's state, or one mention's history, in plain words."""
+
+import argparse
+from typing import Any
+
+from axsupervisor.cli.output import ago, dollars, local_time, print_json, say, say_wrapped
+from axsupervisor.core.errors import NotRunning
+from axsupervisor.core.text import one_line, plural
+from axsupervisor.host.control_client import ask
+from axsupervisor.host.paths import find_paths
+
+Json = dict[str, Any]
+
+
+def run(args: argparse.Namespace) -> int:
+    paths = find_paths()
+    try:
+        report = ask(paths, "why", subject=args.subject)
+    except NotRunning:
+        from axsupervisor.daemon.explain import explain_without_daemon
+
+        report = explain_without_daemon(paths, args.subject)
+    is_agent = report["kind"] == "agent"
+    if args.json:
+        print_json(report)
+    else:
+        (_print_agent if is_agent else _print_mention)(report)
+    return NotRunning.exit_code if is_agent and not report["daemon_running"] else 0
+
+
+def _print_agent(report: Json) -> None:
+    say_wrapped(report["summary"], "green" if report["answering"] else "yellow")
+    _section(
+        "", [(f"- {each['message']}", each["fix"] and f"fix: {each['fix']}") for each in report["reasons"]]
+    )
+    say()
+    if status := report["status"]:
+        say_wrapped(
+            f"Today: {_spend(status['today'], status['budget'])}. Last reply: {ago(status['last_reply_at'])}."
+        )
+    allowed = report["allow_from"]
+    who = "everyone in its space" if allowed is None else f"{', '.join(allowed) or 'no one'} (allow_from)"
+    say_wrapped(f"May be woken by: {who}.")
+    _section("Recent switch changes", [(_switch_change(each), None) for each in report["switch_changes"]])
+    _section(
+        "Tools that it was refused",
+        [(f"{each['message_id']}  {ago(each['at'])}", each["detail"]) for each in report["denials"]],
+    )
+    _section(
+        "Recent mentions that got no answer",
+        [
+            (
+                f"{each['message_id']}  {each['state']} {ago(each['at'])}, from {each['author']}",
+                each["detail"],
+            )
+            for each in report["unanswered"]
+        ],
+    )
+    if report["unanswered"]:
+        say_wrapped("`axsupervisor why ID` gives one's history; `axsupervisor retry ID` runs it.", "dim")
+
+
+def _spend(today: Json, budget: Json) -> str:
+    turns = plural(today["turns"], "turn") + ("" if budget["turns"] is None else f" of {budget['turns']}")
+    return turns + (f", {dollars(today['usd'])} of {dollars(budget['usd'])}" if today["usd"] else "")
+
+
+def _switch_change(change: Json) -> str:
+    by = f" by {change['by']}" if change["by"] and change["source"].startswith("/") else ""
+    what = f"{change['switch']}{by}" if change["on"] else f"lifted {change['switch']}"
+    reason = f": {change['reason']}" if change["reason"] and change["on"] else ""
+    return f"{local_time(change['at'])}  {what} ({change['source']}{reason})"
+
+
+def _section(title: str, entries: list[tuple[str, str | None]]) -> None:
+    if entries:
+        say()
+    if entries and title:
+        say(title, "bold")
+    for line, more in entries:
+        say_wrapped(line, indent=2, hang=2)
+        if more:
+            say_wrapped(more, indent=4)
+
+
+def _print_mention(report: Json) -> None:
+    author = report["author"]
+    kind = "an agent" if author["type"] == "agent" else "a person"
+    say(f"Mention {report['message_id']}", "bold")
+    for line in (
+        f"from  {one_line(author['name'], 60)}, {kind}, id {one_line(author['id'], 70)}",
+        f"sent  {local_time(report['sent_at'])} in {one_line(report['channel'], 60)}",
+        f"text  {one_line(report['text'], 120)}",
+    ):
+        say_wrapped(line, indent=2, hang=6)
+    for handling in report["agents"]:
+        say()
+        _print_handling(handling)
+
+
+def _print_handling(handling: Json) -> None:
+    say_wrapped(handling["summary"], "yellow" if handling["fix"] else "green")
+    for index, step in enumerate(handling["history"]):
+        what = step["what"] if index else f"arrived, {step['what']}"
+        detail = f": {step['detail']}" if step["detail"] else ""
+        say_wrapped(f"{local_time(step['at'])}  {what}{detail}", indent=2, hang=4)
+    if handling["cost_usd"]:
+        say(f"  It cost {dollars(handling['cost_usd'])}.")
+    if handling["refused_reply"]:
+        say("  The kept reply:")
+        for line in handling["refused_reply"].split("\n"):
+            say(f"  | {line}")  # marked, so that no line of it can pass for this command's own
+    if handling["waiting_on"]:
+        say_wrapped(handling["waiting_on"], indent=2)
+    if handling["fix"]:
+        say_wrapped(f"fix: {handling['fix']}", indent=2, hang=5)
