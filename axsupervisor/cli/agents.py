@@ -15,12 +15,12 @@ from axsupervisor.ax.http import Http
 from axsupervisor.ax.pacer import Pacer
 from axsupervisor.cli.connect import open_http
 from axsupervisor.cli.output import say
-from axsupervisor.cli.typed_command import anchor_command, split_command
+from axsupervisor.cli.typed_command import anchor_command, program_words
 from axsupervisor.core.config import AgentSpec, Config
 from axsupervisor.core.errors import NotRunning, Problem, UsageError
 from axsupervisor.core.names import agent_name, fold_name, suggestion
 from axsupervisor.core.secrets import Secrets
-from axsupervisor.core.tokens import Pat, parse_token_file
+from axsupervisor.core.tokens import Pat, TokenProblem, parse_token_file
 from axsupervisor.host.agent_setup import resolve_setup
 from axsupervisor.host.config_editor import ConfigEditor
 from axsupervisor.host.control_client import ask
@@ -36,7 +36,7 @@ def add(args: argparse.Namespace) -> int:
         name = agent_name(args.name)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if not args.program and args.protocol not in ("claude", "codex"):
+    if not "".join(args.program).strip() and args.protocol not in ("claude", "codex"):
         raise UsageError(f"say what to run: axsupervisor add {name} -- COMMAND…")
     editor = ConfigEditor(paths)
     if name in editor.original.agents:
@@ -50,8 +50,9 @@ def add(args: argparse.Namespace) -> int:
     setup = resolve_setup(spec, paths)
     setup.find_program(setup.argv(spec.command)[0])
     token_file = TokenFile(spec, paths)
-    if os.path.exists(token_file.path) and not args.pat:
-        token_file.read()
+    # A login that `remove` kept is for the server of that time.
+    may_reuse = bool(args.token_file) or config.base_url == editor.original.base_url
+    if may_reuse and not args.pat and _holds_token(token_file):
         say(f"Using the token in {token_file.path}.")
     elif not args.no_login:
         asyncio.run(_sign_in(config, spec, paths, with_pat=args.pat))
@@ -68,17 +69,31 @@ def add(args: argparse.Namespace) -> int:
     return 0
 
 
+def _holds_token(file: TokenFile) -> bool:
+    """Raises Problem for a file that holds something else, since signing in would overwrite it."""
+    if not os.path.exists(file.path) or not os.path.getsize(file.path):
+        return False
+    try:
+        file.read()
+    except TokenProblem as problem:
+        # The usual fixes are for an agent that is configured already.
+        if "agent_id" in problem.fix:
+            raise UsageError(f"{problem.cause}; add --agent-id ID") from None
+        if "axsupervisor login" in problem.fix:
+            raise Problem(f"{problem.cause}; move it away, or give another --token-file") from None
+        raise
+    return True
+
+
 def _settings(args: argparse.Namespace) -> dict[str, object]:
     workdir = os.path.abspath(os.path.expanduser(args.workdir)) if args.workdir else None
-    words = args.program
-    if len(words) == 1 and " " in words[0] and not os.path.exists(words[0]):
-        words = split_command(words[0])
+    allow_from = [who.strip() for typed in args.allow_from or () for who in typed.split(",")]
     settings = {
-        "command": anchor_command(words, workdir),
+        "command": anchor_command(program_words(args.program), workdir),
         "protocol": args.protocol,
         "workdir": workdir,
         "mode": args.mode,
-        "allow_from": args.allow_from,
+        "allow_from": allow_from,
         "token_file": args.token_file and os.path.abspath(os.path.expanduser(args.token_file)),
         "agent_id": args.agent_id,
     }
@@ -120,7 +135,7 @@ def remove(args: argparse.Namespace) -> int:
 def configured_name(config: Config, written: str, paths: Paths) -> str:
     if (name := fold_name(written)) in config.agents:
         return name
-    advice = suggestion(name, list(config.agents)) or f"; add it with `axsupervisor add {name} -- COMMAND`"
+    advice = suggestion(name, list(config.agents)) or f"; it has {', '.join(config.agents) or 'none yet'}"
     raise UsageError(f'there is no agent "{name}" in {paths.config_file}{advice}')
 
 

@@ -3,20 +3,23 @@
 import argparse
 
 from axsupervisor.cli.output import print_json, say
-from axsupervisor.core.errors import ConfigError
+from axsupervisor.core.config import AgentSpec, Config
+from axsupervisor.core.errors import ConfigError, Problem
 from axsupervisor.core.switches import Gate
 from axsupervisor.core.text import plural
-from axsupervisor.host.config_file import load_config
+from axsupervisor.host.agent_setup import resolve_setup
+from axsupervisor.host.config_file import ca_path, load_config
 from axsupervisor.host.control_client import check_socket_path
 from axsupervisor.host.markers import LocalSwitches, places_of
 from axsupervisor.host.offline_check import check_agent
-from axsupervisor.host.paths import find_paths
+from axsupervisor.host.paths import Paths, find_paths
 
 
 def run(args: argparse.Namespace) -> int:
     paths = find_paths()
     check_socket_path(paths)
     config, scan = load_config(paths), LocalSwitches(paths).scan()
+    _check_certificates(config, paths)
     problems: dict[str, list[str]] = {}
     switches_on: dict[str, list[str]] = {}
     for name, spec in config.agents.items():
@@ -24,19 +27,37 @@ def run(args: argparse.Namespace) -> int:
         unclear = [f"{each.source}: {each.reason}" for each in switches if each.gate is Gate.BLOCKED]
         problems[name] = check_agent(spec, paths).problems + unclear
         switches_on[name] = [each.describe() for each in switches if each.gate is not Gate.BLOCKED]
-    count, strays = sum(map(len, problems.values())), scan.without_effect(config.agents)
+    count = sum(map(len, problems.values()))
+    warnings = [*scan.without_effect(config.agents), *_alert_warnings(config, paths)]
     if args.json:
         agents = [
             {"name": name, "problems": problems[name], "switches": switches_on[name]} for name in problems
         ]
-        print_json({"config": paths.config_file, "ok": not count, "agents": agents, "warnings": strays})
+        print_json({"config": paths.config_file, "ok": not count, "agents": agents, "warnings": warnings})
     else:
         for name in problems:
             for problem in problems[name]:
                 say(f"{name}: {problem}", "red")
             if not problems[name]:
                 say(f"{name}: ok{''.join(f', but {switch}' for switch in switches_on[name])}")
-        for stray in strays:
-            say(f"warning: {stray}", "yellow")
+        for warning in warnings:
+            say(f"warning: {warning}", "yellow")
         say(f"{paths.config_file}: {plural(len(problems), 'agent')}, {plural(count, 'problem')}.")
     return ConfigError.exit_code if count else 0
+
+
+def _check_certificates(config: Config, paths: Paths) -> None:
+    if config.ca_file:
+        from axsupervisor.ax.http import Http
+
+        Http(config.base_url, ca_path(config, paths))  # loads them, and connects to nothing
+
+
+def _alert_warnings(config: Config, paths: Paths) -> list[str]:
+    try:
+        if config.alert_command:
+            setup = resolve_setup(AgentSpec(name="alert", workdir="."), paths)
+            setup.find_program(setup.argv(config.alert_command)[0])
+    except Problem as problem:
+        return [f"alert_command: {problem}"]
+    return []

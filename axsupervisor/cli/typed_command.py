@@ -2,8 +2,21 @@
 
 import os
 import shlex
+import shutil
 
 from axsupervisor.core.errors import UsageError
+
+_SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>", "2>&1"}
+
+
+def program_words(typed: list[str]) -> list[str]:
+    """What followed `--`, which may be the whole command in one pair of quotes."""
+    if len(typed) != 1 or os.path.exists(typed[0]):
+        return typed
+    words = split_command(typed[0])
+    if _SHELL_OPERATORS.intersection(words):
+        raise UsageError(f"no shell runs the command; to have one, write -- sh -c {shlex.quote(typed[0])}")
+    return words
 
 
 def split_command(text: str) -> list[str]:
@@ -23,7 +36,7 @@ def _anchored(word: str, workdir: str | None, *, is_program: bool) -> str:
     if not path or path[0] in "/~" or (workdir and os.path.exists(os.path.join(workdir, path))):
         return word
     if is_program:
-        is_path = "/" in path
+        is_path = "/" in path or (os.path.isfile(path) and not shutil.which(path))
     elif "/" in path or path in (".", ".."):
         is_path = os.path.exists(path)
     else:  # a bare word that matches a directory is more often a subcommand, as in `npm test`

@@ -148,7 +148,11 @@ def _read_value(key: str, value: object) -> object:
     if key in _DURATIONS:
         return parse_duration(value)
     if key in _COMMANDS and isinstance(value, str):
+        if "\N{NO-BREAK SPACE}" in value:  # pasted from a page, it would join two words unseen
+            raise ValueError("it has a no-break space; retype the spaces, or write the command as a list")
         return shlex.split(value)
+    if key == "token_file" and str(value).strip().startswith(("axp_a_", "axp_u_")):
+        raise ValueError("this is a token, not a path; remove it, and run `axsupervisor login NAME --pat`")
     if key in _CHOICES:
         if (choice := str(value).strip().lower()) not in _CHOICES[key]:
             raise ValueError(f"{value!r} is not one of {', '.join(_CHOICES[key])}")
@@ -158,6 +162,8 @@ def _read_value(key: str, value: object) -> object:
     if key == "memory_max":
         return _parse_size(str(value))
     if key == "metrics_listen":
+        if (port := re.search(r"(?:^|:)(\d{5})\s*$", str(value))) and int(port[1]) > 65535:
+            raise ValueError("a port is at most 65535")
         return str(value).strip()
     if key == "agent_id" and isinstance(value, str):
         return value.strip().lower()
@@ -177,7 +183,10 @@ def _parse_size(written: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", written.strip().lower())
     if not match:
         raise ValueError(f'{written!r} is not a size: write it like "512M" or "2G"')
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+    size = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")
+    if not 2**20 <= size < 2**63:
+        raise ValueError(f'{written!r} is out of range: write it with a unit, like "512M" or "2G"')
+    return int(size)
 
 
 def _convert(settings: dict[str, Any], kind: type[Settings], where: str) -> Settings:
@@ -188,4 +197,12 @@ def _convert(settings: dict[str, Any], kind: type[Settings], where: str) -> Sett
         key = path.rpartition("$.")[2].rstrip("`")
         reason = re.sub(r"Expected `str` matching regex.*", "this value is empty or not valid here", reason)
         reason = reason.replace(" | null", "").replace("`object`", "`table`").replace("Expected", "expected")
-        raise ConfigError(f"{where}{key}: {reason}") from None
+        raise ConfigError(f"{where}{key}: {reason}{_type_advice(reason)}") from None
+
+
+def _type_advice(reason: str) -> str:
+    if reason.startswith("expected `array`"):
+        return '; write a list, as in ["one", "two"]'
+    if re.fullmatch(r"expected `(int|float|bool)`, got `str`", reason):
+        return "; write it without quotes"
+    return "; put it in quotes" if re.fullmatch(r"expected `str`, got `(int|float|bool)`", reason) else ""

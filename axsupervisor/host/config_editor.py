@@ -29,8 +29,8 @@ class ConfigEditor:
         self._paths = paths
         self._signature = signature(paths.config_file)
         text = read_config_text(paths) if os.path.lexists(paths.config_file) else ""
-        self._newline = "\r\n" if "\r\n" in text else "\n"
-        text = text.replace("\r\n", "\n") if text.strip() else _NEW_FILE
+        self._newline = "\r\n" if 0 < text.count("\r\n") == text.count("\n") else "\n"
+        text = text.replace(self._newline, "\n") if text.strip() else _NEW_FILE
         self.original = parse_config(text, paths)
         self._ends_line = text.endswith("\n")
         self._text = text if self._ends_line else text + "\n"
@@ -77,6 +77,10 @@ class ConfigEditor:
 
     def result(self) -> Config:
         """Raises ConfigError if the edits made it invalid."""
+        try:
+            self._text.encode()
+        except UnicodeEncodeError:
+            raise UsageError("an argument or a path is not UTF-8, which the config must be") from None
         return parse_config(self._text, self._paths)
 
     def save(self) -> None:

@@ -1,7 +1,9 @@
 """axsupervisor.toml on disk."""
 
 import os
+import re
 import tomllib
+import unicodedata
 
 from axsupervisor.core.config import AgentSpec, Config, build_config
 from axsupervisor.core.errors import ConfigError, Problem
@@ -45,11 +47,27 @@ def parse_config(text: str, paths: Paths) -> Config:
             raise ConfigError("the file is empty; add an agent with `axsupervisor add NAME -- COMMAND`")
         config = build_config(tomllib.loads(text))
         _refuse_shared_tokens(config, paths)
-    except (ConfigError, tomllib.TOMLDecodeError) as error:
+    except ConfigError as error:
         raise ConfigError(f"{paths.config_file}: {error}") from None
+    except ValueError as error:
+        raise ConfigError(f"{paths.config_file}: {error}; {_syntax_advice(text, str(error))}") from None
     except RecursionError:
         raise ConfigError(f"{paths.config_file}: its values are nested too deeply") from None
     return config
+
+
+def _syntax_advice(text: str, complaint: str) -> str:
+    """The line itself is never shown, as it may hold a key."""
+    place = re.search(r"at line (\d+), column (\d+)", complaint)
+    line = text.split("\n")[int(place[1]) - 1].removesuffix("\r") if place else ""
+    culprit = line[int(place[2]) - 1 :][:1] if place else ""
+    if culprit == "\r":
+        return "save the file with Unix or Windows line ends"
+    if not culprit.isascii():
+        return f"retype the {unicodedata.name(culprit, 'character').lower()} there in plain ASCII"
+    if complaint.startswith("Invalid value"):
+        return 'text needs quotes, as in turn_timeout = "30m", and true and false are in lower case'
+    return "the file must be valid TOML"
 
 
 def token_path(spec: AgentSpec, paths: Paths) -> str:

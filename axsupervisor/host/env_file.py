@@ -15,7 +15,6 @@ def parse_assignments(data: bytes) -> list[Assignment]:
         if binding.error or binding.key is not None:
             written = binding.original.string
             blank_lines = written[: len(written) - len(written.lstrip())].count("\n")
-            found.append(
-                Assignment(f"line {binding.original.line + blank_lines}", binding.key, binding.value)
-            )
+            value = None if "\0" in written else binding.value  # no environment can hold a NUL
+            found.append(Assignment(f"line {binding.original.line + blank_lines}", binding.key, value))
     return found

@@ -32,7 +32,11 @@ class TokenFile:
         except FileNotFoundError:
             raise TokenProblem(f"it is not signed in (there is no {path})", login) from None
         except OSError as error:
-            fix = "let the daemon's user read it"
+            fix = (
+                "let the daemon's user read it"
+                if isinstance(error, PermissionError)
+                else "correct token_file"
+            )
             raise TokenProblem(f"cannot read the token file {path}: {error.strerror}", fix) from None
         except ValueError as error:
             raise TokenProblem(f"the token file {path} {error}", login) from None

@@ -97,6 +97,22 @@ def test_a_token_file_of_the_users_own_is_used_and_never_deleted(host, ax, add):
     assert (host.root / "mine").exists()
 
 
+def test_a_file_that_holds_something_else_is_not_overwritten(host, add):
+    for text, advice in (("notes", "move it away"), ("axp_a_key.secret", "--agent-id")):
+        write_private(host.root / "mine", text)
+        assert advice in add("scout", "--token-file", "mine", "--", "cat").stderr
+        assert (host.root / "mine").read_text() == text
+
+
+def test_a_kept_login_is_used_again_but_not_for_another_server(host, ax, add):
+    add("scout", "--", "cat", check=0)
+    host.cli("remove", "scout", "--keep-token", check=0)
+    assert "Using the token" in add("scout", "--", "cat", check=0).stdout
+    host.cli("remove", "scout", "--keep-token", check=0)
+    host.config.write_text('base_url = "http://earlier.invalid"\n')
+    assert "Signed in" in add("scout", "--", "cat", check=0).stdout
+
+
 def test_a_server_that_is_not_ax_is_explained(host, ax, add):
     ax.add_person("rival")
     ax.add_agent("taken", owner="rival")
@@ -117,6 +133,8 @@ def test_a_server_that_is_not_ax_is_explained(host, ax, add):
         (["scout", "--", "no-such-program"], "not on the PATH"),
         (["scout", "--", "./missing.sh"], "there is no program"),
         (["scout", "--", "echo 'open"], "no closing quotation"),
+        (["scout", "--", "cat | sort"], "sh -c 'cat | sort'"),
+        (["scout", "--", "cat", "\udcff"], "not UTF-8"),
         (["scout", "--workdir", "missing", "--", "cat"], "not a directory"),
     ],
 )
@@ -137,5 +155,6 @@ def test_paths_are_anchored_and_other_words_are_not(tmp_path, monkeypatch):
         f"--config={tmp_path}/test/bot.py",
     ]
     assert anchor_command(words, None) == [*absolute, str(tmp_path)]
+    assert anchor_command(["bot.py"], None) == [f"{tmp_path}/bot.py"]
     untouched = ["npm", "test", "own.py", "", "--model=a/b", "~/x", "."]
     assert anchor_command(untouched, f"{tmp_path}/work") == untouched

@@ -32,6 +32,7 @@ turn_timeout = "5m"
 LAYOUTS = {
     "tables": TABLES,
     "crlf": TABLES.replace("\n", "\r\n"),
+    "mixed line ends": TABLES.replace("\n", "\r\n", 6),
     "no final newline": TABLES.rstrip(),
     "blank lines at the end": TABLES + "\n\n",
     "scattered": '[agents.scout]\ncommand="cat"\n[agents.other]\ncommand="cat"\n[agents.scout.env]\nA="1"\n',
