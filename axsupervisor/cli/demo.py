@@ -20,7 +20,8 @@ _AGENTS = {"greeter": "text", "builder": "jsonl"}
 
 
 def run(args: argparse.Namespace) -> int:
-    with running(Options(auto_approve=True)) as ax, scratch_stage() as stage:
+    # aX's limits would make the second sign-in wait.
+    with running(Options(auto_approve=True, rate_limits=False)) as ax, scratch_stage() as stage:
         demo = _Demo(ax, stage)
         scenes = {
             "Two agents sign in to the sandbox, a stand-in for aX on this host": demo.set_up,

@@ -20,6 +20,14 @@ def start_demo(home, **env):
     )
 
 
+def read_until_the_marker(demo):
+    shown = ""
+    while "disabled.builder" not in shown:
+        shown += (line := demo.stdout.readline())
+        assert line, shown
+    return shown
+
+
 def assert_nothing_is_left(shown):
     pids = [int(pid) for pid in re.findall(r"\((?:pid )?(\d+)\)", shown)]
     assert len(pids) == 4
@@ -44,11 +52,17 @@ def test_the_demo_passes_whatever_the_users_own_switches_say(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_demo_cleans_up(tmp_path, number):
     with start_demo(tmp_path) as demo:
-        shown = ""
-        while "disabled.builder" not in shown:
-            shown += (line := demo.stdout.readline())
-            assert line, shown
+        shown = read_until_the_marker(demo)
         os.killpg(demo.pid, number)
         demo.stdout.read()
     assert demo.returncode == 130
+    assert_nothing_is_left(shown)
+
+
+def test_the_demo_fails_and_cleans_up_if_the_daemon_dies(tmp_path):
+    with start_demo(tmp_path) as demo:
+        shown = read_until_the_marker(demo)
+        os.kill(int(re.search(r"pid (\d+)", shown)[1]), signal.SIGKILL)
+        assert "All of that was observed" not in demo.stdout.read()
+    assert demo.returncode == 1
     assert_nothing_is_left(shown)
