@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,7 @@ STATE_COLOURS = {
     "usage_limit": "yellow",
 }  # any other state is a fault, in red
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow"}
+_COMMAND = re.compile("`axsupervisor [^`]{1,40}`")
 _PROSE = ("DETAIL", "NOTE")  # columns that can be read without their heading
 
 
@@ -32,15 +34,16 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def say_wrapped(text: str, style: str | None = None, *, indent: int = 0, hang: int = 0) -> None:
-    """One paragraph. Words stay whole, so that a path or an id can be copied."""
+    """One paragraph. Words stay whole, and commands if there is room, so that they can be copied."""
     line, columns = " " * indent + printable(text).replace("\n", " "), _columns()
     if len(line) > columns:
         import textwrap
 
         later = " " * (indent + hang)
+        line = _COMMAND.sub(lambda found: found[0].replace(" ", "\0"), line) if columns >= 60 else line
         line = textwrap.fill(
             line, max(columns, 20), subsequent_indent=later, break_long_words=False, break_on_hyphens=False
-        )
+        ).replace("\0", " ")
     _print(styled(line, style))
 
 
@@ -86,7 +89,7 @@ def print_table(
                 cell if name in _PROSE else f"{name.lower()}: {cell}" for name, cell in left_over if cell
             ]
             if below:
-                say_wrapped(", ".join(below), indent=2)
+                say_wrapped("; ".join(below), indent=2)
 
 
 def print_signs(agents: Sequence[Mapping[str, Any]], notes: Sequence[str] = ()) -> None:

@@ -29,6 +29,12 @@ _SPOILERS = {
     "replies_stuck": "its replies cannot be posted. They are kept, and posting is retried.",
     "turns_failing": "it runs its mentions, but its turns fail.",
 }
+_SWITCH_IS_ON = {
+    "marker": "the marker {} exists",
+    "hold": "the marker {} exists",
+    "environment": "a setting in {} switches it off",
+    "backend": "{} has it switched off",
+}
 _FATES = {
     JobState.QUEUED: "Queued for pickup by {agent}.",
     JobState.RUNNING: "{agent} is working on it.",
@@ -89,11 +95,10 @@ def reasons(agent: Facts, host_problems: Sequence[Facts], marker_dir: str, now: 
 
 def _switch_reason(switch: Facts, name: str, marker_dir: str, now: float) -> Reason:
     kind, source = switch["switch"], switch["source"]
-    what = {"marker": "the marker ", "hold": "the hold ", "environment": "a setting in "}.get(kind, "")
     is_unclear = switch["keeps_queue"] and kind != "hold"
-    message = f"{source} cannot be understood" if is_unclear else f"{what}{source} is on"
+    message = ("{} cannot be understood" if is_unclear else _SWITCH_IS_ON[kind]).format(source)
     if switch["by"]:
-        message += f" ({'scope' if kind == 'backend' else 'set by'} {switch['by']})"
+        message += f" ({'scope:' if kind == 'backend' else 'set by'} {switch['by']})"
     if switch["reason"]:
         message += f": {switch['reason']}"
     if switch["until"]:
@@ -127,6 +132,7 @@ def retry_advice(state: JobState, retry_words: str) -> str | None:
         return None
     effect = {
         JobState.UNDELIVERED: "posts the kept reply again",
+        JobState.DROPPED: "runs it, provided that the agent is switched on",
         JobState.FAILED: "runs it again",
         JobState.INTERRUPTED: "runs it again",
     }.get(state, "runs it")

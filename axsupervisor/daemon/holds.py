@@ -66,7 +66,7 @@ class Holds:
         reason = spent_budget(spec, self._ledger.spend_today())
         self.over_budget = reason is not None
         if reason:
-            fix = "its queue waits until midnight; to go on sooner, raise that setting in the config"
+            fix = "its queue waits until midnight; to go on sooner, raise that setting"
             self._incidents.report(self._name, "budget_spent", reason, fix)
         else:
             self._incidents.clear(self._name, "budget_spent")

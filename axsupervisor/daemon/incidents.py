@@ -69,10 +69,13 @@ class Incidents:
         for code in {*self._open.get(agent, ()), *(code for name, code in self._alerted if name == agent)}:
             self.clear(agent, code)
 
-    def alert_lasting(self, delay_s: float) -> None:
-        for key, incident in list(self._to_alert.items()):
-            if time.time() - incident.since >= delay_s:
-                self._send_alert(key)
+    def alert_lasting(self, delay_s: float, is_off: Callable[[str], bool] = lambda agent: False) -> None:
+        """An agent that someone turned off wakes no one up."""
+        for (agent, code), incident in list(self._to_alert.items()):
+            if code == "stream_down" and self.has(agent, "needs_login"):
+                self.clear(agent, code)  # only a symptom, and reported anew if it outlasts its cause
+            elif time.time() - incident.since >= delay_s and not is_off(agent):
+                self._send_alert((agent, code))
 
     def _send_alert(self, key: Key) -> None:
         incident = self._to_alert.pop(key)

@@ -11,7 +11,7 @@ from typing import Any
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from axsupervisor.core.errors import ConfigError, Problem
+from axsupervisor.core.errors import Problem
 from axsupervisor.core.model import OPEN_STATES, JobState
 from axsupervisor.daemon.snapshot import STATES
 
@@ -116,8 +116,6 @@ async def serve_metrics(listen: str, status: Status) -> None:
     """Serves until the daemon ends. `listen` is HOST:PORT, or PORT for loopback."""
     host, _, port = listen.rpartition(":")
     host = host.strip("[]") or "127.0.0.1"
-    if not 0 < int(port) < 2**16:
-        raise ConfigError(f"metrics_listen: {port} is not a port; give one from 1 to 65535")
     try:
         await asyncio.start_server(partial(_serve, status), host, int(port))
     except (OSError, UnicodeError) as error:
