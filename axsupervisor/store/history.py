@@ -9,9 +9,9 @@ from axsupervisor.core.errors import Problem, UsageError
 from axsupervisor.core.model import Job, JobState, Post, PostKind
 from axsupervisor.core.record import AgentRecord
 from axsupervisor.core.text import one_line
+from axsupervisor.store.schema import damage
 
 T = TypeVar("T")
-_JOB = msgspec.json.Decoder(Job)
 # Repeats the partial index's condition, which is how SQLite knows that it may use it.
 _UNSETTLED = "agent = ? AND state NOT IN ('answered', 'skipped') AND state"
 
@@ -23,9 +23,14 @@ class History:
     def _rows(self, sql: str, *values: object) -> list[Any]:
         return self._connection.execute(sql, values).fetchall()
 
+    def check_notes(self) -> None:
+        """They are read before the daemon can handle damage, so opening the store looks at them."""
+        for (value,) in self._rows("SELECT value FROM notes WHERE typeof(value) = 'blob'"):
+            _decode(value, object)
+
     def record(self, agent: str) -> AgentRecord:
         rows = self._rows("SELECT record FROM agents WHERE name = ?", agent)
-        return msgspec.json.decode(rows[0][0], type=AgentRecord) if rows else AgentRecord()
+        return _decode(rows[0][0], AgentRecord) if rows else AgentRecord()
 
     def has_job(self, agent: str, message_id: str) -> bool:
         return bool(
@@ -34,7 +39,7 @@ class History:
 
     def jobs_for_message(self, message_id: str) -> list[Job]:
         return [
-            _JOB.decode(job)
+            _decode(job, Job)
             for (job,) in self._rows("SELECT job FROM mentions WHERE message_id = ?", message_id)
         ]
 
@@ -55,7 +60,7 @@ class History:
     def jobs_in(self, agent: str, state: JobState, newest: int = -1) -> list[Job]:
         """Oldest first. `state` is not a settled one."""
         sql = f"SELECT job FROM mentions WHERE {_UNSETTLED} = ? ORDER BY position DESC LIMIT ?"
-        return [_JOB.decode(job) for (job,) in reversed(self._rows(sql, agent, state, newest))]
+        return [_decode(job, Job) for (job,) in reversed(self._rows(sql, agent, state, newest))]
 
     def outbox(self, agent: str) -> list[Post]:
         posts: dict[str, Post] = {}
@@ -64,8 +69,10 @@ class History:
         ):
             post_id = marker.partition(":")[0]
             if post_id not in posts:
-                job = next(job for job in self.jobs_for_message(message_id) if job.agent == agent)
-                posts[post_id] = Post(job, PostKind(kind), {}, maybe_sent=True)
+                jobs = [job for job in self.jobs_for_message(message_id) if job.agent == agent]
+                if not jobs or kind not in tuple(PostKind):
+                    raise damage("a stored post makes no sense")
+                posts[post_id] = Post(jobs[0], PostKind(kind), {}, maybe_sent=True)
             posts[post_id].parts[marker] = text
         return list(posts.values())
 
@@ -75,11 +82,18 @@ class History:
 
     def switch_changes(self, agent: str, newest: int) -> list[dict[str, Any]]:
         sql = "SELECT change FROM switch_changes WHERE agent = ? ORDER BY position DESC LIMIT ?"
-        return [msgspec.json.decode(change) for (change,) in reversed(self._rows(sql, agent, newest))]
+        return [_decode(change, dict[str, Any]) for (change,) in reversed(self._rows(sql, agent, newest))]
 
     def note(self, key: str, kind: type[T]) -> T | None:
         rows = self._rows("SELECT value FROM notes WHERE key = ?", key)
-        return msgspec.json.decode(rows[0][0], type=kind) if rows and rows[0][0] != b"null" else None
+        return _decode(rows[0][0], kind) if rows and rows[0][0] != b"null" else None
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _decode(value: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(value, type=kind)
+    except (msgspec.DecodeError, UnicodeError, TypeError) as error:
+        raise damage(f"a stored row cannot be read: {error}") from None

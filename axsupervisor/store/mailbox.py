@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from axsupervisor.core.model import SETTLED_STATES, Job, Post
 from axsupervisor.core.record import AgentRecord
 from axsupervisor.store.history import History
-from axsupervisor.store.schema import open_reader, open_writer
+from axsupervisor.store.schema import cannot_open, open_reader, open_writer
 from axsupervisor.store.writer import Writer
 
 HISTORY_DAYS = 30
@@ -28,7 +28,14 @@ _PRUNE = """DELETE FROM mentions WHERE position IN (
 
 class Mailbox:
     def __init__(self, path: str, on_result: Callable[[sqlite3.Error | None], None]) -> None:
-        self._writer = Writer(open_writer(path), on_result)
+        """Raises Corrupt, or Problem."""
+        connection = open_writer(path)
+        try:
+            History(connection).check_notes()
+        except sqlite3.Error as error:
+            connection.close()
+            raise cannot_open(path, error) from None
+        self._writer = Writer(connection, on_result)
         self.history = History(open_reader(path))
         self.durable = self._writer.durable
         # Jobs that the reader may not see yet, each with the statement that writes it.

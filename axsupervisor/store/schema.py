@@ -58,6 +58,17 @@ def is_corruption(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
+def damage(what: str) -> sqlite3.DatabaseError:
+    """Corruption inside a value, which SQLite cannot see, in the form that SQLite gives its own."""
+    error = sqlite3.DatabaseError(what)
+    error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+    return error
+
+
+def cannot_open(path: str, error: sqlite3.Error) -> Problem:
+    return (Corrupt if is_corruption(error) else Problem)(f"cannot open the store {path}: {error}")
+
+
 def open_writer(path: str, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Connection:
     """Create or migrate the store. Raises Corrupt, or Problem."""
     try:
@@ -73,9 +84,7 @@ def open_writer(path: str, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Co
             connection.close()
             raise
     except sqlite3.Error as error:
-        raise (Corrupt if is_corruption(error) else Problem)(
-            f"cannot open the store {path}: {error}"
-        ) from None
+        raise cannot_open(path, error) from None
     except OSError as error:
         raise Problem(f"cannot create the store {path}: {error.strerror}") from None
     return connection
@@ -122,6 +131,8 @@ def _migrate(connection: sqlite3.Connection, migrations: Sequence[str], version:
 
 def set_aside(path: str) -> str:
     aside = f"{path}.corrupt-{time.strftime('%Y%m%dT%H%M%S')}"
+    while os.path.exists(aside):
+        aside += "-2"
     for suffix in ("-wal", "-shm", ""):
         with contextlib.suppress(FileNotFoundError):
             os.replace(path + suffix, aside + suffix)
