@@ -19,6 +19,7 @@ from axsupervisor.core.model import Control, Identity, Message
 from axsupervisor.core.text import one_line
 
 PAGE_ROWS = 100
+Page = tuple[list[wire.Row], bool]  # newest first, and whether there are older ones
 
 
 class Client:
@@ -28,8 +29,12 @@ class Client:
         self.http = http
         self._pacer = pacer
 
+    def wait_s(self, ceilings: pacing.Ceilings) -> float:
+        """How long an /api request would wait for its turn."""
+        return self._pacer.wait_s(self.name, ceilings)
+
     def has_room(self, ceilings: pacing.Ceilings) -> bool:
-        return not self._pacer.wait_s(self.name, ceilings)
+        return not self.wait_s(ceilings)
 
     def _headers(self, token: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {token}", "X-Agent-Name": self.name}
@@ -47,21 +52,21 @@ class Client:
         counter = self.name if path.startswith("/api") else f"{self.name}/auth"
         for is_retry in (False, True):
             await self.credentials.bearer()  # first, so that a failed sign-in spends no budget
-            await self._pacer.take(counter, ceilings)
-            token = await self.credentials.bearer()
-            try:
-                answer = await self.http.call(
-                    lane, method, path, self._headers(token), json=json, last_check=last_check
-                )
-            except AxError as error:
-                self._learn_from(error, counter, token)
-                if error.status != 401 or not error.from_api:
-                    raise
-                if is_retry:
-                    raise self.credentials.refused(error) from None
-            else:
-                self.credentials.accepted()
-                return answer
+            with await self._pacer.take(counter, ceilings):
+                token = await self.credentials.bearer()
+                try:
+                    answer = await self.http.call(
+                        lane, method, path, self._headers(token), json=json, last_check=last_check
+                    )
+                except AxError as error:
+                    self._learn_from(error, counter, token)
+                    if error.status != 401 or not error.from_api:
+                        raise
+                    if is_retry:
+                        raise self.credentials.refused(error) from None
+                else:
+                    self.credentials.accepted()
+                    return answer
         raise AssertionError("the second try returns or raises")
 
     def _learn_from(self, error: AxError, counter: str, token: str) -> None:
@@ -82,7 +87,7 @@ class Client:
         owner_name = ""
         if with_owner_name or not (agent_id and handle and space_id):
             try:
-                me = await self.call(Lane.SIGN_IN, pacing.UNCOUNTED, "GET", "/auth/me")
+                me = await self.call(Lane.SIGN_IN, pacing.IDENTITY, "GET", "/auth/me")
             except AxError as error:
                 if not (error.may_mean_disabled and agent_id and space_id):
                     raise
@@ -100,23 +105,24 @@ class Client:
 
     async def events(self, space_id: str, silence_s: float) -> AsyncGenerator[ServerSentEvent, None]:
         await self.credentials.bearer()
-        await self._pacer.take(self.name, pacing.LIVENESS)
-        token = await self.credentials.bearer()
-        try:
-            async with contextlib.aclosing(
-                read_events(self.http, space_id, self._headers(token), silence_s)
-            ) as events:
-                async for event in events:
-                    yield event
-        except AxError as error:
-            self._learn_from(error, self.name, token)
-            raise
+        with await self._pacer.take(self.name, pacing.LIVENESS) as request:
+            token = await self.credentials.bearer()
+            try:
+                async with contextlib.aclosing(
+                    read_events(self.http, space_id, self._headers(token), silence_s)
+                ) as events:
+                    async for event in events:
+                        request.close()
+                        yield event
+            except AxError as error:
+                self._learn_from(error, self.name, token)
+                raise
 
     async def control(self, agent_id: str) -> Control:
         """The agent's own control state. aX tells a disabled agent so with a 403."""
         try:
             answer = await self.call(
-                Lane.SWITCH, pacing.UNCOUNTED, "GET", f"/auth/agents/{quote(agent_id)}/control"
+                Lane.SWITCH, pacing.CONTROL, "GET", f"/auth/agents/{quote(agent_id)}/control"
             )
         except AxError as error:
             if error.may_mean_disabled:
@@ -163,8 +169,8 @@ class Client:
         with _understanding("answer to a post"):
             return str(wire.convert(answer.get("message"), dict[str, Any])["id"])
 
-    async def page(self, space_id: str, before: str | None) -> tuple[list[wire.Row], bool]:
-        """Rows, newest first, and whether there are older ones. A malformed row is left out."""
+    async def page(self, space_id: str, before: str | None) -> Page:
+        """A malformed row is left out."""
         query = {"space_id": space_id, "limit": PAGE_ROWS, **({"before": before} if before else {})}
         answer = await self.call(Lane.MESSAGES, pacing.LISTING, "GET", f"/api/v1/messages?{urlencode(query)}")
         return _rows(answer), answer.get("has_more") is True
@@ -180,14 +186,14 @@ class Client:
             return wire.convert(answer.get("message"), wire.Row).as_message(space_id)
 
     async def download(self, path: str) -> AsyncGenerator[bytes, None]:
-        await self._pacer.take(self.name, pacing.REPLY)
-        token = await self.credentials.bearer()
-        try:
-            async for chunk in self.http.download(path, self._headers(token)):
-                yield chunk
-        except AxError as error:
-            self._learn_from(error, self.name, token)
-            raise
+        with await self._pacer.take(self.name, pacing.REPLY):
+            token = await self.credentials.bearer()
+            try:
+                async for chunk in self.http.download(path, self._headers(token)):
+                    yield chunk
+            except AxError as error:
+                self._learn_from(error, self.name, token)
+                raise
 
 
 def _rows(answer: dict[str, Any]) -> list[wire.Row]:

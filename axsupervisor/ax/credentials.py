@@ -109,7 +109,9 @@ class Credentials:
         except TokenProblem as problem:
             self._fail(NeedsLogin(problem.cause, problem.fix, final=True))
         except AxError as error:
-            self._fail(error)
+            # Whoever waits for the token must not take this for aX's answer to their own request.
+            is_telling = isinstance(error, NeedsLogin) or error.may_mean_disabled
+            self._fail(error if is_telling else AxError(str(error), retry_after_s=error.retry_after_s))
         except Problem as problem:
             self._fail(AxError(str(problem), code="unwritable"))
         finally:
@@ -186,10 +188,10 @@ class Credentials:
     async def _ask(
         self, path: str, ceilings: pacing.Ceilings, headers: dict[str, str] | None, **body: Any
     ) -> dict[str, Any]:
-        await self._pacer.take(path, ceilings)
-        self.is_mid_refresh = "form" in body
         try:
-            return await self._http.call(Lane.SIGN_IN, "POST", path, headers, **body)
+            with await self._pacer.take(path, ceilings):
+                self.is_mid_refresh = "form" in body
+                return await self._http.call(Lane.SIGN_IN, "POST", path, headers, **body)
         except AxError as error:
             if error.status == 429 and (path == "/oauth/token" or error.retry_after_s >= 600):  # the host's
                 self._pacer.block(path, error.retry_after_s)

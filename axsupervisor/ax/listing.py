@@ -1,22 +1,24 @@
 """Reading a space's history backwards, and finding out whether a post arrived."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from axsupervisor.ax import wire
-from axsupervisor.ax.client import PAGE_ROWS, Client
+from axsupervisor.ax.client import PAGE_ROWS, Client, Page
 from axsupervisor.ax.errors import AxError
 from axsupervisor.core.jsondata import loads
 from axsupervisor.core.model import Message
 from axsupervisor.core.replies import hidden_from_listings
 
 _BOOTSTRAP_ROWS = 50
+_FALLBACKS = 2 * PAGE_ROWS
 
 
 async def rows_since(
-    pick_client: Callable[[], Client], space_id: str, since: float
-) -> AsyncIterator[tuple[float, wire.Row]]:
-    """Every row sent after `since`, once, newest first.
+    read_page: Callable[[str | None], Awaitable[Page]], since: float
+) -> AsyncIterator[wire.Row]:
+    """Every row sent after `since`, once, newest first. `read_page` gives the rows before a message.
 
     The stop is a time, because aX silently ignores a cursor whose message was deleted.
     """
@@ -24,8 +26,8 @@ async def rows_since(
     oldest_at = float("inf")
     at_oldest: set[str] = set()
     while True:
-        rows, has_more = await pick_client().page(space_id, cursors[-1] if cursors else None)
-        fresh = []
+        rows, has_more = await read_page(cursors[-1] if cursors else None)
+        reached = oldest_at, len(at_oldest)
         for row in rows:
             sent_at = wire.parse_time(row.created_at)
             if sent_at <= since:
@@ -34,21 +36,20 @@ async def rows_since(
                 oldest_at, at_oldest = sent_at, set()
             if sent_at == oldest_at and row.id not in at_oldest:
                 at_oldest.add(row.id)
-                fresh.append(row.id)
-                yield sent_at, row
+                yield row
         if not has_more:
             return
-        if fresh:
-            # `before` compares strictly, so start above rows that share the oldest time.
-            above = [each for each in fresh if each not in at_oldest]
-            cursors = (cursors + (above or fresh))[-PAGE_ROWS:]
-            last_resort = fresh[-1]
+        # `before` compares strictly, so start above the rows that share the oldest time, if there is room.
+        above = [row.id for row in rows if row.id not in at_oldest]
+        if rows and not above and rows[-1].id not in cursors:
+            cursors += [row.id for row in rows]
+        elif reached != (oldest_at, len(at_oldest)):
+            cursors += above
         elif len(cursors) > 1:
             cursors.pop()
-        elif cursors and cursors != [last_resort]:
-            cursors = [last_resort]
         else:
             raise AxError("aX's message list does not page any further")
+        del cursors[:-_FALLBACKS]
 
 
 async def parts_already_posted(
@@ -57,7 +58,7 @@ async def parts_already_posted(
     """Which of these markers aX already has under `mention`. Parts are posted in order."""
     rows = await client.replies(mention.id)
     if len(rows) >= PAGE_ROWS:
-        rows += [row async for _, row in rows_since(lambda: client, mention.space_id, mention.sent_at)]
+        rows += [row async for row in rows_since(partial(client.page, mention.space_id), mention.sent_at)]
     listed = {row.marker for row in rows if row.agent_id == agent_id and isinstance(row.marker, str)}
     markers = list(parts)
     count = max((index + 1 for index, marker in enumerate(markers) if marker in listed), default=0)

@@ -1,6 +1,7 @@
 """Makes requests wait their turn under aX's rate limits, and after a Retry-After."""
 
 import asyncio
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from axsupervisor.core.pacing import Ceilings, RateWindow
 
 Saved = tuple[float, list[float]]  # blocked until, and recent requests, in Unix seconds
+_START_S = 10.0  # a start's few requests are always saved, since a restart loop adds them up
 
 
 class Pacer:
@@ -23,20 +25,28 @@ class Pacer:
         self.enabled = enabled
         self._load = load
         self._save = save
+        self._started_at = time.monotonic()
         self._windows: dict[str, RateWindow] = {}
         self._lines: dict[tuple[str, Ceilings], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def wait_s(self, key: str, ceilings: Ceilings) -> float:
         return self._window(key).wait_s(ceilings if self.enabled else (), time.monotonic())
 
-    async def take(self, key: str, ceilings: Ceilings) -> None:
+    async def take(self, key: str, ceilings: Ceilings) -> contextlib.ExitStack:
+        """Wait for room. Close the result once aX has answered."""
         if self.wait_s(key, ceilings):
             async with self._lines[key, ceilings]:
                 while wait_s := self.wait_s(key, ceilings):
                     await asyncio.sleep(wait_s)
+        request = contextlib.ExitStack()
         if self.enabled and ceilings:
-            self._window(key).spend(time.monotonic())
-            self._remember(key)
+            window, now = self._window(key), time.monotonic()
+            window.begin(now)
+            request.callback(lambda: window.end(time.monotonic()))
+            outlasts_a_restart = ceilings[-1][1] > 1
+            if outlasts_a_restart and (window.is_busy or now - self._started_at < _START_S):
+                self._remember(key)
+        return request
 
     def block(self, key: str, seconds: float) -> None:
         window = self._window(key)
@@ -54,8 +64,6 @@ class Pacer:
 
     def _remember(self, key: str) -> None:
         window, now = self._windows[key], time.monotonic()
-        if window.is_busy(now):
-            shift = time.time() - now
-            self._save(
-                key, (window.blocked_until + shift, [round(each + shift, 2) for each in window.stamps])
-            )
+        shift = time.time() - now
+        stamps = (*window.stamps, *[now] * window.under_way)
+        self._save(key, (window.blocked_until + shift, [round(each + shift, 2) for each in stamps]))

@@ -14,6 +14,9 @@ LIVENESS: Ceilings = ((25, 5), (91, 60))
 REPLY: Ceilings = ((22, 5), (84, 60))
 LISTING: Ceilings = ((18, 5), (76, 60))
 PROGRESS: Ceilings = ((10, 5), (40, 60))
+# /auth has a counter of its own, but the ten-minute block (50 in 5 s) adds the two together.
+CONTROL: Ceilings = ((3, 1),)
+IDENTITY: Ceilings = ((3, 1), (55, 60))
 # These two are counted per host, not per agent.
 EXCHANGE: Ceilings = ((40, 5), (80, 10), (420, 60))
 REFRESH: Ceilings = ((16, 5), (52, 60))
@@ -21,22 +24,31 @@ UNCOUNTED: Ceilings = ()
 
 
 class RateWindow:
+    """aX counts a request at some moment before it answers, so a request's time here is that of its end."""
+
     def __init__(self, stamps: Iterable[float] = ()) -> None:
         self.stamps = deque(stamps, maxlen=420)
+        self.under_way = 0
         self.blocked_until = 0.0  # from Retry-After
 
     def wait_s(self, ceilings: Ceilings, now: float) -> float:
         ready_at = self.blocked_until
         for count, seconds in ceilings:
-            if len(self.stamps) >= count:
-                ready_at = max(ready_at, self.stamps[-count] + seconds)
+            room = count - self.under_way
+            if len(self.stamps) >= room:
+                ready_at = max(ready_at, (self.stamps[-room] if room > 0 else now) + seconds)
         return max(0.0, ready_at - now)
 
-    def spend(self, now: float) -> None:
+    def begin(self, now: float) -> None:
         while self.stamps and self.stamps[0] < now - 60:
             self.stamps.popleft()
+        self.under_way += 1
+
+    def end(self, now: float) -> None:
+        self.under_way -= 1
         self.stamps.append(now)
 
-    def is_busy(self, now: float) -> bool:
-        """Whether forgetting these requests in a restart could break a limit."""
-        return len(self.stamps) >= 8 or self.blocked_until > now
+    @property
+    def is_busy(self) -> bool:
+        """Whether forgetting these requests in one restart could break a limit."""
+        return len(self.stamps) + self.under_way >= 8

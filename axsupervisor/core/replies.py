@@ -11,6 +11,8 @@ _ACKNOWLEDGEMENT = re.compile(
     r"|all green|no action needed|nothing (to )?(action|report)|(waiting (for|on)|standing by for)\b.*)\.?",
     re.IGNORECASE,
 )
+_DRAWN_AS_EMOJI = re.compile(".\ufe0f")
+_EMOJI_CATEGORIES = ("So", "Sk", "Me", "Cf", "Cn")  # Cn: newer than this Python's tables
 
 
 def is_silence(text: str) -> bool:
@@ -21,7 +23,10 @@ def hidden_from_listings(text: str) -> bool:
     """aX stores short acknowledgements and bare emoji, but lists neither."""
     if len(text.split(maxsplit=12)) <= 12 and _ACKNOWLEDGEMENT.fullmatch(text.strip()):
         return True
-    return not text.isascii() and not any(unicodedata.category(char).startswith("L") for char in text)
+    return not text.isascii() and all(
+        char.isspace() or unicodedata.category(char) in _EMOJI_CATEGORIES
+        for char in _DRAWN_AS_EMOJI.sub("", text)
+    )
 
 
 def split_reply(text: str, limit: int = MAX_MESSAGE_CHARS) -> list[str]:

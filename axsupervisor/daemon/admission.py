@@ -19,17 +19,26 @@ class Admission:
         self._agent = agent
         self._doubtful: list[tuple[Message, bool]] = []
 
-    def hear(self, message: Message, *, live: bool, ask_first: bool = True) -> None:
+    @property
+    def is_settled(self) -> bool:
+        """Whether all that it has heard is on its way to the store."""
+        return not self._doubtful
+
+    def is_news(self, message: Message) -> bool:
         agent, identity = self._agent, self._agent.link.identity
         if identity is None or is_own(message, identity):
-            return
+            return False
         if message.author.is_agent and identity.handle not in written_handles(message.content):
-            return
-        if agent.shared.mailbox.has_job(agent.name, message.id):
+            return False
+        return not agent.shared.mailbox.has_job(agent.name, message.id)
+
+    def hear(self, message: Message, *, live: bool, ask_first: bool = True) -> None:
+        agent, identity = self._agent, self._agent.link.identity
+        if identity is None or not self.is_news(message):
             return
         agent.read_switches()
         is_named = is_addressed(message, identity)
-        if ask_first and (self._doubtful or (live and self._ax_disagrees(is_named))):
+        if ask_first and (self._doubtful or self._break_is_over() or (live and self._ax_disagrees(is_named))):
             self._ask_ax_first(message, live)
             return
         job = Job(agent.name, message)
@@ -47,6 +56,10 @@ class Admission:
             agent.ledger.add(job, JobState.DROPPED, f"not-allowed (allow_from does not cover {who})")
         else:
             self._accept(job)
+
+    def _break_is_over(self) -> bool:
+        until = self._agent.ledger.record.control.until
+        return until is not None and until <= self._agent.shared.http.now()
 
     def _ax_disagrees(self, is_named: bool) -> bool:
         """aX leaves a disabled agent out of `mentions`, so an event can be newer than the last poll."""

@@ -37,7 +37,7 @@ class BackendPoller:
         for space in self._spaces.values():
             idle = []
             for agent in space.agents:
-                if now - agent.last_busy_at > 1.1:
+                if now - agent.last_busy_at > 1.1 or _awaits_token(agent):
                     idle.append(agent)
                 elif now - agent.link.control_asked_at >= _BUSY_S:
                     agent.link.poll_control()
@@ -54,6 +54,8 @@ class BackendPoller:
 
     def _take_first_look(self) -> None:
         self._first_look_due = False
+        if self._shared.draining:  # no turn is left to start, and the store may be closed
+            return
         for space in self._spaces.values():
             unread = [
                 each
@@ -66,7 +68,8 @@ class BackendPoller:
 
     def _poll(self, space: Space, agents: list[Agent]) -> None:
         # With few tokens to spread them over, the lists would eat the budget for replies.
-        if len(agents) >= _AGENTS_WORTH_A_LIST and len(space.usable_agents()) >= _AGENTS_WORTH_A_LIST:
+        usable = len(space.usable_agents())
+        if min(len(agents), usable) >= _AGENTS_WORTH_A_LIST or (usable and any(map(_awaits_token, agents))):
             self._shared.tasks.spawn(self._read_presence(space, agents))
         else:
             for agent in agents:
@@ -77,7 +80,7 @@ class BackendPoller:
         with contextlib.suppress(AxError, TimeoutError):
             async with asyncio.timeout(1):
                 rows = await space.pick_client().presence(space.id)
-        controls = {row.get("agent_id"): row.get("control") for row in rows}
+        controls = {str(row.get("agent_id")): row.get("control") for row in rows}
         for agent in agents:
             try:
                 hint = wire.parse_control(
@@ -92,20 +95,22 @@ class BackendPoller:
         space = next((space for space in self._spaces.values() if space.usable_agents()), None)
         if space is None or (self._emergency_read and not self._emergency_read.done()):
             return False
-        self._emergency_read = self._shared.tasks.spawn(self._read_emergency(space))
+        self._emergency_read = self._shared.tasks.spawn(self._read_emergency(space.pick_agent()))
         return True
 
-    async def _read_emergency(self, space: Space) -> None:
+    async def _read_emergency(self, asker: Agent) -> None:
         shared = self._shared
         before = shared.emergency_reason, shared.emergency_tried
         try:
-            shared.emergency_reason = await space.pick_client().emergency_stop()
+            shared.emergency_reason = await asker.link.client.emergency_stop()
         except AxError as error:
-            if error.may_mean_disabled:  # of that agent; another can ask
+            if error.may_mean_disabled:
+                await asker.link.read_control()
+            if asker.ledger.record.control.disabled:  # another can ask
                 self._emergency_at = 0.0
-            else:
-                message = f"aX's emergency stop cannot be read, so its last known state holds: {error}"
-                shared.incidents.report("", "emergency_stop_unreadable", message, "check aX", "warning")
+                return
+            message = f"aX's emergency stop cannot be read, so its last known state holds: {error}"
+            shared.incidents.report("", "emergency_stop_unreadable", message, "check aX", "warning")
         else:
             shared.incidents.clear("", "emergency_stop_unreadable")
         shared.emergency_tried = True
@@ -113,3 +118,8 @@ class BackendPoller:
             shared.mailbox.save_note("emergency_stop", shared.emergency_reason)
             for agent in list(self._agents):
                 agent.on_control_change()
+
+
+def _awaits_token(agent: Agent) -> bool:
+    """Among hundreds of agents a renewal can queue for minutes, while only others can ask for it."""
+    return agent.link.signed_in and not agent.link.credentials.is_fresh

@@ -71,8 +71,9 @@ class Delivery:
     def pause(self) -> None:
         if self.task and not self.task.done():
             self.task.cancel()
-            if self.posts:
+            if self.posts and self.task is not asyncio.current_task():  # else its own gate stopped it
                 self.posts[0].maybe_sent = True
+                self._not_before = max(self._not_before, time.monotonic() + _SETTLE_S)
         self.task = None
 
     def drop_all(self, reason: str) -> int:
@@ -81,6 +82,7 @@ class Delivery:
         replies = sum(post.kind is PostKind.REPLY for post in self.posts)
         while self.posts:
             self._close(self.posts[0], JobState.DROPPED, reason)
+        self._not_before = 0.0
         return replies
 
     async def _deliver_all(self) -> None:
@@ -92,9 +94,7 @@ class Delivery:
                 await asyncio.sleep(wait_s)
             try:
                 await self._deliver(post)
-            except Withheld:
-                return
-            except NeedsLogin:
+            except (Withheld, NeedsLogin):
                 return
             except AxError as error:
                 await self._after_failure(post, error)
@@ -159,7 +159,7 @@ class Delivery:
         if is_final:
             self._close(post, JobState.UNDELIVERED, str(error))
             return
-        delay_s = retry_delay(self._failures, 0.25, 20)
+        delay_s = max(error.retry_after_s, retry_delay(self._failures, 0.25, 20))
         if error.maybe_applied:
             delay_s = max(delay_s, 5.0 if error.code == "timeout" else _SETTLE_S)
         self._not_before = time.monotonic() + delay_s

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
-from axsupervisor.ax.client import Client
+from axsupervisor.ax.client import Client, Page
 from axsupervisor.ax.errors import AxError
 from axsupervisor.ax.listing import rows_since
 from axsupervisor.core.backoff import retry_delay
@@ -29,6 +29,7 @@ _OVERLAP_S = 5.0  # aX stamps a message before it commits it
 _EVENT_DUE_S = 2.0  # a sweep leaves younger rows to their live events, which overrule a listing
 _TRIES_IN_ORDER = 4  # failed listings, after which live mentions stop waiting for older ones
 _MESSAGES_PER_BREATH = 50
+_CONTROL_WAIT_S = 2.0
 
 
 class Intake:
@@ -95,19 +96,28 @@ class Intake:
             self._task = self._shared.tasks.spawn(self._list_until_current())
 
     async def _list_until_current(self) -> None:
-        failures = 0
         while self.agents and (self._behind or time.monotonic() >= self._sweep_at):
             behind, self._behind = self._behind, set()
+            if not behind:
+                self._sweep_at = time.monotonic() + SWEEP_S
             try:
                 await self._list(behind)
+            except AxError as error:  # the cursors stay, so the next sweep covers it
+                self._give_up_on_order(error)
+
+    async def _read_page(self, before: str | None) -> Page:
+        """Retried in place, or a long gap might never get through an unsteady connection."""
+        failures = 0
+        while True:
+            try:
+                return await self._pick_client().page(self._space_id, before)
             except AxError as error:
                 failures += 1
-                self._behind.update(behind & self.agents.keys())
                 if failures >= _TRIES_IN_ORDER:
                     self._give_up_on_order(error)
-                await asyncio.sleep(retry_delay(failures, 0.5, 15 if error.code != "no_token" else 2))
-            else:
-                failures = 0
+                delay_s = retry_delay(failures, 0.5, 15 if error.code != "no_token" else 2)
+                # After a 429 the pacer holds back that agent alone, and another may ask.
+                await asyncio.sleep(delay_s if error.status == 429 else max(delay_s, error.retry_after_s))
 
     def _give_up_on_order(self, error: AxError) -> None:
         for agent in self.agents:
@@ -119,23 +129,29 @@ class Intake:
     async def _list(self, behind: set[Agent]) -> None:
         """Catch up the agents that are `behind`, or with none, sweep for all."""
         agents, http = behind or set(self.agents), self._shared.http
-        began = time.time()
+        began, offset_s = time.time(), http.clock.offset_s
         found = await self._fetch(agents)
-        newest = float("inf") if behind else began + http.clock.offset_s - _EVENT_DUE_S
+        await self._confirm_enabled(found)
+        # The earlier reading, in case either clock was set meanwhile.
+        listed_at = began + min(offset_s, http.clock.offset_s)
+        newest = float("inf") if behind else listed_at - _EVENT_DUE_S
         missed = 0
-        for agent in agents & self.agents.keys():
+        for agent in agents:
+            if agent not in self.agents:  # it may leave while another is handed its mentions
+                continue
             cursor, joined = self._cursor(agent), self.agents[agent]
             listed = [
-                (message, False)
+                message
                 for message in reversed(found.get(agent, ()))
                 if cursor < message.sent_at <= newest and self._threads.heard_as(message.id) <= joined
             ]
             if not behind:
-                missed += sum(not self._shared.mailbox.has_job(agent.name, each.id) for each, _ in listed)
-            await self._hand_over(agent, listed, began + http.clock.offset_s)
-            self._advance_cursor(agent, max(cursor, began + http.clock.offset_s - _OVERLAP_S))
+                missed += sum(map(agent.admission.is_news, listed))
+            await self._hand_over(agent, listed, listed_at)
+            if agent.admission.is_settled:
+                # Never beyond the present: a clock that was once wrong must not hide later gaps.
+                self._advance_cursor(agent, min(max(cursor, listed_at - _OVERLAP_S), http.now()))
         if not behind:
-            self._sweep_at = time.monotonic() + SWEEP_S
             self._shared.mailbox.save_note("clock_offset", http.clock.offset_s)
         if missed:
             log.warning("stream_missed_messages", space_id=self._space_id, count=missed)
@@ -146,23 +162,36 @@ class Intake:
         """Each agent's mentions, newest first."""
         http = self._shared.http
         if not http.clock.is_precise and any(agent.ledger.record.cursor is None for agent in agents):
-            await self._pick_client().page(self._space_id, None)  # for aX's time, which places a first start
+            await self._read_page(None)  # for aX's time, which places a first start
         since = max(min(map(self._cursor, agents)), http.now() - HISTORY_DAYS * 86400)
         found: dict[Agent, list[Message]] = {}
-        async for _, row in rows_since(self._pick_client, self._space_id, since):
+        async for row in rows_since(self._read_page, since):
             message = row.as_message(self._space_id)
             self._threads.remember(message)
             for agent in self._named(message.addressed) & agents:
                 found.setdefault(agent, []).append(message)
         return found
 
-    async def _hand_over(self, agent: Agent, listed: list[tuple[Message, bool]], listed_at: float) -> None:
-        # After a second gap, live mentions from beyond it must wait for the next listing.
+    async def _confirm_enabled(self, found: dict[Agent, list[Message]]) -> None:
+        """A listing also names an agent that aX has disabled since the last poll."""
+        reads = [
+            agent.link.read_control()
+            for agent, messages in found.items()
+            # Until a first read has been tried, the agent itself waits for one.
+            if agent.link.control_tried
+            and any(agent.admission.is_news(each) for each in messages if not self._threads.heard_as(each.id))
+        ]
+        if reads:
+            await asyncio.wait(reads, timeout=_CONTROL_WAIT_S)
+
+    async def _hand_over(self, agent: Agent, listed: list[Message], listed_at: float) -> None:
+        # After a second gap, whatever is newer than this listing must wait for the next.
         limit = listed_at if agent in self._behind else float("inf")
         waiting = self._waiting.get(agent, [])
-        due = [(message, True) for message in waiting if message.sent_at <= limit]
+        due = [(message, False) for message in listed if message.sent_at <= limit]
+        due += [(message, True) for message in waiting if message.sent_at <= limit]
         waiting[:] = [message for message in waiting if message.sent_at > limit]
-        for count, (message, live) in enumerate(sorted(listed + due, key=lambda pair: pair[0].sent_at), 1):
+        for count, (message, live) in enumerate(sorted(due, key=lambda pair: pair[0].sent_at), 1):
             agent.admission.hear(message, live=live)
             if count % _MESSAGES_PER_BREATH == 0:
                 await asyncio.sleep(0)  # a long gap must not keep a kill waiting

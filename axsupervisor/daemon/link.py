@@ -98,6 +98,7 @@ class Link:
         if record.first_seen is None and not isinstance(trouble, NeedsLogin):
             record.first_seen = self.credentials.read_at
             self._ledger.save_record()
+            self._shared.mailbox.durable()  # now, or after a crash the gap would pass for history
         self._owner.on_link_change()
 
     def _start_identifying(self) -> None:
@@ -166,8 +167,10 @@ class Link:
         return {"message_id": message_id, "status": status, "agent_name": handle}
 
     def hear_of_control(self, hint: Control, asked_at: float) -> None:
-        """From a presence list, which reads as enabled when aX's control store fails: hence only a hint."""
-        if hint != self._ledger.record.control:
+        """From a presence list. It reads as enabled when aX's control store fails, so only "off" is sure."""
+        if (hint.disabled or hint.no_reply) and asked_at > (self.enabled_at or 0):
+            self._apply_control(hint, asked_at)
+        elif hint != self._ledger.record.control:
             self._hint = hint
             self.poll_control()
         elif not self._control_read:

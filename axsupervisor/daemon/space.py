@@ -10,6 +10,7 @@ import structlog
 from axsupervisor.ax import wire
 from axsupervisor.ax.client import Client
 from axsupervisor.ax.errors import AxError
+from axsupervisor.core import pacing
 from axsupervisor.core.backoff import retry_delay
 from axsupervisor.core.jsondata import loads
 from axsupervisor.core.text import one_line
@@ -46,13 +47,19 @@ class Space:
             and not agent.ledger.record.control.disabled
         ]
 
-    def pick_client(self) -> Client:
-        """A different agent's each time, which spreads the load and steps past a bad token."""
+    def pick_agent(self) -> Agent:
+        """A different one each time, which spreads the load and steps past a bad or throttled token."""
         usable = self.usable_agents()
         if not usable:
             raise AxError("no agent in the space has a token that aX accepts", code="no_token")
         self._turn += 1
-        return usable[self._turn % len(usable)].link.client
+        first = self._turn % len(usable)
+        if usable[first].link.client.has_room(pacing.LISTING):
+            return usable[first]
+        return min(usable, key=lambda agent: agent.link.client.wait_s(pacing.LISTING))
+
+    def pick_client(self) -> Client:
+        return self.pick_agent().link.client
 
     def on_agent_change(self, agent: Agent) -> None:
         if agent.link.credentials.is_fresh:
@@ -75,12 +82,15 @@ class Space:
             while not self.usable_agents():
                 self._token_ready.clear()
                 await self._token_ready.wait()
-            began = time.monotonic()
+            began, asked_to_wait_s = time.monotonic(), 0.0
             try:
                 await self._listen(self.pick_client())
                 trouble = "aX closed it"
             except AxError as error:
                 trouble = str(error)
+                self.malformed_events += error.code == "event_too_large"
+                # After a 429 the pacer holds back that agent alone, and another may connect.
+                asked_to_wait_s = 0.0 if error.status == 429 else error.retry_after_s
             except Exception as error:  # whatever one event does, the agents must not go deaf
                 self._shared.tasks.on_error(error)
                 trouble = f"the daemon hit an internal error ({type(error).__name__})"
@@ -89,7 +99,7 @@ class Space:
             log.warning("stream_lost" if was_live else "stream_refused", space_id=self.id, reason=trouble)
             if not was_live:
                 self._report_down(trouble)
-            await asyncio.sleep(retry_delay(failures, 0.1, 15) if failures else 0)
+            await asyncio.sleep(max(asked_to_wait_s, retry_delay(failures, 0.1, 15) if failures else 0))
 
     def _report_down(self, trouble: str) -> None:
         message = f"its event stream is down: {trouble}"
