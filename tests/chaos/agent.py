@@ -1,0 +1,38 @@
+"""The chaos run's agent. It notes each turn in its own file, then does what the prompt's first word says."""
+
+import json
+import os
+import sys
+import time
+
+
+def answer_to(prompt):
+    """None stands for a failure."""
+    kind, _, label = prompt.partition(" ")
+    if kind == "long":
+        return "\n".join(f"{label}-{line:04}-{'x' * 60}" for line in range(320))
+    return {"silent": "NO_REPLY", "fail": None}.get(kind, f"re {label}")
+
+
+def take_turn(message_id, prompt):
+    with open("turns", "a") as turns:
+        turns.write(f"{message_id} {time.time()}\n")
+    if prompt.startswith("slow"):
+        time.sleep(0.3)
+    return answer_to(prompt)
+
+
+def main(protocol):
+    if protocol == "text":
+        answer = take_turn(os.environ["AX_MESSAGE_ID"], sys.stdin.read().strip())
+        print(answer)
+        sys.exit(answer is None)
+    for line in sys.stdin:
+        mention = json.loads(line)
+        answer = take_turn(mention["id"], mention["text"])
+        ending = {"type": "reply", "text": answer} if answer else {"type": "error", "message": "as asked"}
+        print(json.dumps({"id": mention["id"], **ending}), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

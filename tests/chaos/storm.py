@@ -1,0 +1,208 @@
+"""Sends mentions through the real daemon while everything around it goes wrong.
+
+The seed fixes the mentions and the order of the troubles. Their timing is the machine's.
+"""
+
+import contextlib
+import itertools
+import json
+import random
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import axsupervisor
+from axsupervisor.host.control_client import ask
+from axsupervisor.sandbox.server import Options, running
+from tests.chaos.checker import JOURNAL, Evidence
+from tests.harness import Host, wait_for, write_private
+
+AGENT = [sys.executable, "-S", str(Path(__file__).with_name("agent.py"))]
+PROMPTS = {"echo": 88, "slow": 3, "long": 3, "silent": 3, "fail": 3}
+STEPS_PER_LIFE = 8
+POSTS = {"path": "/api/v1/messages", "method": "POST"}
+
+
+def run(*, seed, mentions, agents, kills, wrapper=()):
+    """The evidence, and a count of the troubles caused. `wrapper` is put before the daemon's command."""
+    options = Options(rate_limits=False, token_ttl_s=30, seed=seed)
+    with running(options) as ax, contextlib.closing(Host(ax)) as host:
+        storm = Storm(host, random.Random(seed), agents, wrapper)
+        storm.rage(mentions - agents, kills)
+        storm.calm_down()
+        return storm.evidence(), storm.troubles
+
+
+class Storm:
+    def __init__(self, host, rng, agents, wrapper):
+        self._host, self._ax, self._rng, self._wrapper = host, host.ax, rng, wrapper
+        self._names = [f"agent{number:02}" for number in range(agents)]
+        self._switchable = self._names[: agents // 2]  # the others have no excuse for a missing answer
+        self._labels = itertools.count()
+        self._journal_space = self._ax.add_space(JOURNAL)
+        self._off = {}  # by agent: the kind of switch
+        self._kinds = self._shuffled_for_ever(["marker", "environment", "backend"])
+        self.troubles = Counter()
+        spaces = [self._ax.space_id, self._ax.add_space("second")]
+        for number, name in enumerate(self._names):
+            protocol = "text" if number % 3 == 2 else "jsonl"
+            auth, space_id = ("oauth", "pat")[number % 2], spaces[number % 4 == 3]
+            host.add_agent(name, [*AGENT, protocol], protocol=protocol, auth=auth, space_id=space_id)
+        self._ax.add_agent("peer")
+        host.env["PYTHONPATH"] = str(Path(axsupervisor.__file__).parents[1])
+
+    def rage(self, mentions, kills):
+        steps = kills * (STEPS_PER_LIFE + 1)
+        batches = iter([mentions // steps + (step < mentions % steps) for step in range(steps)])
+        troubles = self._shuffled_for_ever(
+            [
+                self._cut_streams,
+                self._fail_posts,
+                self._lose_responses,
+                self._delay_posts,
+                self._fail_reads,
+                self._expire_tokens,
+                self._flip_switch,
+                self._flip_hold,
+            ]
+        )
+        self._start(wait=True)  # a first start answers no history
+        for life in range(kills):
+            for step in range(STEPS_PER_LIFE):
+                next(troubles)()
+                if step < STEPS_PER_LIFE - 1:
+                    self._send(next(batches))
+                    time.sleep(self._rng.uniform(0, 0.4))
+            self._log_in_again()
+            self._send(next(batches), until_mid_turn=life % 2 == 0)
+            time.sleep(self._rng.uniform(0, 0.03))
+            self._note("killing")
+            self._host.kill()
+            self.troubles["SIGKILLs"] += 1
+            self._send(next(batches))
+            self._start(wait=False)
+
+    def calm_down(self):
+        self._ax.clear_faults()
+        for name in list(self._off):
+            self._lift(name)
+        for hold in self._host.home.glob("hold.*"):
+            hold.unlink()
+        wait_for(self._is_quiet, 300, "the queues to empty")
+        last = [self._mention(name, "echo") for name in self._names]
+        for message_id in last:
+            with contextlib.suppress(TimeoutError):  # the checker will say so
+                self._ax.wait_replies(message_id, timeout_s=20)
+
+    def evidence(self):
+        turns = {name: self._turns(name) for name in self._names}
+        self.troubles["requests hit by a fault"] = self._ax.stats().get("faults", 0)
+        return Evidence(self._ax.messages(), self._ax.statuses(), self._ax.requests(), turns)
+
+    def _shuffled_for_ever(self, items):
+        while True:
+            yield from self._rng.sample(items, len(items))
+
+    def _note(self, text):
+        self._ax.say(text, channel=JOURNAL, space_id=self._journal_space)
+
+    def _start(self, *, wait):
+        self._host.start(wait=wait, write_config=wait, wrapper=self._wrapper)
+        self._note("started")
+
+    def _is_quiet(self):
+        self._log_in_again()
+        agents = self._host.status()["agents"]
+        return all(each["state"] == "idle" and not each["queued"] + each["unposted"] for each in agents)
+
+    def _turns(self, name):
+        path = self._host.workdir(name) / "turns"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [(message_id, float(began)) for message_id, began in map(str.split, lines)]
+
+    def _mention(self, name, kind, **options):
+        space_id = self._host.identities[name]["space_id"]
+        return self._host.say(f"@{name} {kind} n{next(self._labels)}", space_id=space_id, **options)
+
+    def _send(self, count, *, until_mid_turn=False):
+        rng = self._rng
+        for _ in range(count - until_mid_turn):
+            [kind] = rng.choices(list(PROMPTS), list(PROMPTS.values()))
+            author, channel = "peer" if rng.random() < 0.1 else "owner", rng.choice(["main", "ops"])
+            self._mention(rng.choice(self._names), kind, author=author, channel=channel)
+        if until_mid_turn:
+            name = rng.choice(self._names[len(self._switchable) :])
+            message_id, deadline = self._mention(name, "slow"), time.monotonic() + 3
+            while message_id not in dict(self._turns(name)) and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    def _log_in_again(self):
+        """A kill between aX's rotating a refresh token and the daemon's saving it loses the grant."""
+        for agent in self._host.status()["agents"]:
+            refusals = (each["message"] for each in agent["problems"] if each["code"] == "needs_login")
+            if any("HTTP 400" in message for message in refusals):
+                tokens = self._ax.oauth_tokens(agent["name"])
+                write_private(self._host.token_file(agent["name"]), json.dumps(tokens))
+                self.troubles["logins lost to a kill"] += 1
+
+    # The troubles
+
+    def _cut_streams(self):
+        self._ax.cut_streams()
+        self.troubles["stream cuts"] += 1
+
+    def _fail_posts(self):
+        self._ax.fault(self._rng.choice(["status", "reset", "html"]), times=3, probability=0.5, **POSTS)
+
+    def _lose_responses(self):
+        self._ax.fault("lose_response", times=3, probability=0.5, **POSTS)
+
+    def _delay_posts(self):
+        self._ax.fault("delay", seconds=0.2, after=self._rng.random() < 0.5, times=3, **POSTS)
+
+    def _fail_reads(self):
+        path = self._rng.choice(["/api/v1/messages", "/api/v1/sse"])
+        self._ax.fault(self._rng.choice(["status", "reset"]), path=path, method="GET", times=1)
+
+    def _expire_tokens(self):
+        self._ax.expire_tokens(self._rng.choice([None, *self._rng.sample(self._names, 3)]))
+        self.troubles["token expiries"] += 1
+
+    def _flip_hold(self):
+        holds = list(self._host.home.glob("hold.*"))
+        name = self._rng.choice(self._switchable)
+        holds[0].unlink() if holds else (self._host.home / f"hold.{name}").touch()
+        self.troubles["switch flips"] += 1
+
+    def _flip_switch(self):
+        name, kind = self._rng.choice(self._switchable), next(self._kinds)
+        if self._off:
+            self._lift(next(iter(self._off)))
+        else:
+            self._note(f"setting {kind} {name}")
+            self._turn_switch(name, kind, on=True)
+            self._note(f"set {kind} {name}")
+            self._off[name] = kind
+
+    def _lift(self, name):
+        # A switch that comes and goes unseen cannot be known, so it stays until the daemon has stored it.
+        def is_stored():
+            self._log_in_again()
+            return ask(self._host.paths, "settle", 30, name=name, since=0)[0]["disabled_by"]
+
+        wait_for(is_stored, 60, f"{name} to be disabled")
+        kind = self._off.pop(name)
+        self._note(f"lifting {kind} {name}")
+        self._turn_switch(name, kind, on=False)
+        self._note(f"lifted {kind} {name}")
+
+    def _turn_switch(self, name, kind, *, on):
+        self.troubles["switch flips"] += 1
+        if kind == "backend":
+            self._ax.control(name, disabled=on)
+        elif kind == "environment":
+            write_private(self._host.paths.env_file, f"AXSUPERVISOR_DISABLED_AGENTS={name if on else ''}\n")
+        else:
+            marker = self._host.home / f"disabled.{name}"
+            marker.touch() if on else marker.unlink()
