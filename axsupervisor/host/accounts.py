@@ -1,7 +1,9 @@
 """The OS users that agents run as."""
 
+import contextlib
 import os
 import pwd
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +11,10 @@ from axsupervisor.core.errors import Problem
 from axsupervisor.host.paths import sudo_user
 
 OPERATOR_VARIABLE = "AXSUPERVISOR_OPERATOR"
+NO_DEFAULT_USER = (
+    'it has no "user", and the service runs an agent as root only when asked; '
+    'set user = "NAME" (or "root") for it, or under [defaults]'
+)
 
 
 class Account(NamedTuple):
@@ -23,9 +29,19 @@ class Account(NamedTuple):
             path = self.home + path[1:]
         return os.path.normpath(os.path.join(base, os.path.expanduser(path)))
 
+    @property
+    def groups(self) -> list[int]:
+        return os.getgrouplist(self.name, self.gid)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name}
+
 
 def find_account(user: str | None) -> Account:
     """The named user, or the operator."""
+    if user is None and os.environ.get(OPERATOR_VARIABLE) == "root":
+        raise Problem(NO_DEFAULT_USER)
     if user is None or user == operator().name:
         return operator()
     return _named(user)
@@ -58,3 +74,46 @@ def give_to(account: Account, path: str | int) -> None:
     """Let `account` own something that a root daemon made for it."""
     if os.geteuid() == 0 and account.uid != 0:
         os.chown(path, account.uid, account.gid, follow_symlinks=isinstance(path, int))
+
+
+def may(account: Account, path: str, access: int) -> bool:
+    """`os.access` for another account. Where the modes do not tell, as under an ACL, the answer is yes."""
+    if account.uid == 0:
+        return True
+    groups = account.groups
+
+    def allows(place: str, wanted: int) -> bool:
+        try:
+            status = os.stat(place)
+            if hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(place):
+                return True
+        except OSError:
+            return True
+        shift = 6 if status.st_uid == account.uid else 3 if status.st_gid in groups else 0
+        return status.st_mode >> shift & wanted == wanted
+
+    above = {*_parents(os.path.abspath(path)), *_parents(os.path.realpath(path))}
+    return allows(path, access) and all(allows(directory, os.X_OK) for directory in above)
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path != (path := os.path.dirname(path)):
+        yield path
+
+
+@contextlib.contextmanager
+def acting_as(account: Account) -> Iterator[None]:
+    """Root takes on `account`'s rights, so that a link among that user's files leads nowhere new."""
+    if os.geteuid() != 0 or account.uid == 0:
+        yield
+        return
+    gid, groups = os.getegid(), os.getgroups()
+    os.setgroups(account.groups[: os.sysconf("SC_NGROUPS_MAX")])
+    os.setegid(account.gid)
+    os.seteuid(account.uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)

@@ -40,11 +40,15 @@ class Paths:
 def find_paths() -> Paths:
     """AXSUPERVISOR_HOME, else the system install if there is one, else the invoking user's."""
     if home := os.environ.get("AXSUPERVISOR_HOME"):
-        home = os.path.abspath(os.path.expanduser(home))
-        return Paths(home, home)
+        return home_paths(home)
     if os.path.lexists(f"{SYSTEM_CONFIG_DIR}/{CONFIG_NAME}"):
         return system_paths()
     return user_paths()
+
+
+def home_paths(home: str) -> Paths:
+    home = os.path.abspath(os.path.expanduser(home))
+    return Paths(home, home)
 
 
 def system_paths() -> Paths:

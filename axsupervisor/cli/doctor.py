@@ -1,0 +1,157 @@
+"""`doctor`: finds what is wrong as the service meets it, and says how to fix each thing.
+
+A running daemon tries the commands and logins itself. With the daemon down, this module is run as a
+program in its place: with the service's interpreter, user and environment, under the instance lock.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from axsupervisor.cli.output import print_json, say
+from axsupervisor.core.config import Config
+from axsupervisor.core.errors import ConfigError, NotRunning, Problem
+from axsupervisor.core.text import one_line, plural
+from axsupervisor.host.accounts import Account, find_account, operator
+from axsupervisor.host.config_file import load_config
+from axsupervisor.host.control_client import ask
+from axsupervisor.host.offline_check import Finding, failure
+from axsupervisor.host.paths import Paths, find_paths
+from axsupervisor.service import diagnosis
+from axsupervisor.service.definition import Manager, Service
+from axsupervisor.service.managers import manager_for
+from axsupervisor.service.plan import paths_of
+from axsupervisor.service.rivals import find_rivals
+
+_CHECKUP_S = 90
+_STYLES = {"ok": None, "warning": "yellow", "error": "red"}
+# What `status` calls the faults that the checkup has just looked into afresh.
+_COVERED_BY = {"needs_login": "login", "cannot_sign_in": "login", "cannot_start": "command"}
+_COVERED_BY |= {"config_invalid": "config", "limits_ignored": "limits"}
+
+
+def run(args: argparse.Namespace) -> int:
+    findings = _distinct(list(_examine(find_paths())))
+    errors, warnings = ([each for each in findings if each.severity == kind] for kind in ("error", "warning"))
+    if args.json:
+        print_json({"ok": not errors, "findings": [each._asdict() for each in findings]})
+    else:
+        for each in findings:
+            say(
+                f"{each.severity:7}  {each.agent + ': ' if each.agent else ''}{each.message}",
+                _STYLES[each.severity],
+            )
+            if each.fix:
+                say(f"         fix: {each.fix}")
+        say(f"\n{plural(len(errors), 'error')}, {plural(len(warnings), 'warning')}.")
+    return ConfigError.exit_code if any(each.code == "config" for each in errors) else int(bool(errors))
+
+
+def _distinct(findings: list[Finding]) -> list[Finding]:
+    """The host's first, then each agent's, with each fault once."""
+    faults = {(each.agent, each.code) for each in findings if each.severity != "ok"}
+    kept = {
+        (each.agent, each.message): each
+        for each in findings
+        if (each.agent, _COVERED_BY.get(each.code)) not in faults
+    }
+    return sorted(kept.values(), key=lambda each: each.agent or "")
+
+
+def _examine(paths: Paths) -> Iterator[Finding]:
+    config = None
+    try:
+        config = load_config(paths)
+        yield Finding("ok", "config", None, f"{paths.config_file}: {plural(len(config.agents), 'agent')}")
+    except ConfigError as error:
+        yield failure("config", None, str(error), "correct the file; `man axsupervisor.toml` describes it")
+    known = config or Config()
+    manager, service = _installed(paths) or (None, None)
+    daemon = find_account(service.user) if service and service.user else operator()
+    yield from diagnosis.check_files(paths, daemon)
+    if manager and service:
+        yield from diagnosis.check_service(manager, service, known)
+        if daemon.uid == 0 and config:
+            yield from diagnosis.check_root(config, paths, service)
+    else:
+        message = "no service is installed, so the agents do not survive a reboot"
+        yield Finding("warning", "service", None, message, "run `axsupervisor install`")
+    try:
+        status = ask(paths, "status")
+        yield from diagnosis.check_daemon(status, known)
+        yield from (Finding(*each) for each in ask(paths, "checkup", _CHECKUP_S)["findings"])
+    except NotRunning:
+        if manager:
+            fix = f"see {manager.log_hint}, then run `{manager.install_command}` to start it"
+            yield Finding("error", "daemon", None, "the service is not running", fix)
+        else:
+            yield Finding("warning", "daemon", None, "the daemon is not running", "run `axsupervisor run`")
+        if config:
+            yield from _examine_as(service, daemon, paths)
+    except Problem as problem:
+        yield failure("daemon", None, str(problem))
+    yield from find_rivals(known, paths)
+
+
+def _installed(paths: Paths) -> tuple[Manager, Service] | None:
+    for manager in (manager_for(system=True), manager_for(system=False)):
+        with contextlib.suppress(PermissionError):
+            if (service := manager.installed()) and paths_of(manager, service).data_dir == paths.data_dir:
+                return manager, service
+    return None
+
+
+def _examine_as(service: Service | None, daemon: Account, paths: Paths) -> Iterator[Finding]:
+    changes_user = daemon.uid != os.geteuid()
+    if changes_user and os.geteuid() != 0:
+        message = f"commands and logins were not tried, since the daemon is {daemon.name}'s"
+        yield Finding("warning", "checkup", None, message, "run `sudo axsupervisor doctor`")
+        return
+    python = service.program[:-2] if service and "-m" in service.program else (sys.executable, "-P")
+    try:
+        probe = subprocess.run(
+            [*python, "-m", "axsupervisor.cli.doctor", paths.config_dir, paths.data_dir],
+            env={**daemon.variables, **service.env} if service else {**os.environ, **daemon.variables},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            user=daemon.uid if changes_user else None,
+            group=daemon.gid if changes_user else None,
+            extra_groups=daemon.groups if changes_user else None,
+        )
+        trouble = probe.returncode and one_line(probe.stderr[-300:])
+    except OSError as error:
+        trouble = str(error)
+    if trouble == 0:
+        yield from (Finding(*each) for each in json.loads(probe.stdout))
+    else:
+        message = f"axsupervisor does not run in the service's environment: {trouble}"
+        yield Finding(
+            "error", "checkup", None, message, "install the package again, then `axsupervisor install`"
+        )
+
+
+async def _stand_in(paths: Paths) -> list[Finding]:
+    from axsupervisor.cli.connect import agent_clients, open_http
+    from axsupervisor.daemon.checkup import examine
+
+    try:
+        config = load_config(paths)
+        async with open_http(config, paths) as http, agent_clients(config, paths) as clients:
+            findings = await examine(config, paths, http, clients)
+            # Leaving in the middle of a refresh would lose the login.
+            while any(client.credentials.is_mid_refresh for client in clients.values()):
+                await asyncio.sleep(0.05)
+    except Problem as problem:
+        return [failure("checkup", None, str(problem))]
+    return [*findings, *diagnosis.check_switches(config, paths)]
+
+
+if __name__ == "__main__":
+    print(json.dumps(asyncio.run(_stand_in(Paths(*sys.argv[1:])))))

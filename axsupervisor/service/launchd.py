@@ -1,0 +1,92 @@
+"""The property list, and the calls to launchctl."""
+
+import contextlib
+import math
+import os
+import plistlib
+import time
+from xml.parsers.expat import ExpatError
+
+from axsupervisor.core.errors import Problem
+from axsupervisor.host.accounts import Account, find_account
+from axsupervisor.host.paths import Paths
+from axsupervisor.service.definition import Manager, Service, call, complaint, template
+
+LABEL = "local.axsupervisor"
+SYSTEM_PLIST_DIR = "/Library/LaunchDaemons"
+_BOOTSTRAP_S = 15.0
+_UNLOAD_S = 180.0
+_STILL_UNLOADING = 5
+
+
+class Launchd(Manager):
+    def __init__(self, account: Account, *, system: bool) -> None:
+        super().__init__(account, system=system)
+        self.file = f"{SYSTEM_PLIST_DIR if system else account.home + '/Library/LaunchAgents'}/{LABEL}.plist"
+        self.log_hint = "launchd.err in the logs directory"
+        self._domain = "system" if system else f"gui/{account.uid}"
+        self._target = f"{self._domain}/{LABEL}"
+
+    def render(self, service: Service, paths: Paths, stop_s: float) -> str:
+        job = plistlib.loads(template(f"launchd/{LABEL}.plist").encode())
+        job["ProgramArguments"][:1] = service.program
+        job["EnvironmentVariables"] |= find_account(service.user or self.account.name).variables | service.env
+        job["ExitTimeOut"] = max(job["ExitTimeOut"], math.ceil(stop_s))
+        job["StandardErrorPath"] = f"{paths.logs_dir}/launchd.err"  # only a failed start writes to it
+        if service.user:
+            job["UserName"] = service.user
+        return plistlib.dumps(job).decode()
+
+    def parse(self, text: str) -> Service | None:
+        with contextlib.suppress(ValueError, KeyError, ExpatError):
+            job = plistlib.loads(text.encode())
+            command = job["ProgramArguments"]
+            user = job.get("UserName", "root") if self.system else None
+            return Service(tuple(command[: command.index("run")]), job["EnvironmentVariables"], user)
+        return None
+
+    def check_available(self) -> None:
+        result = call("launchctl", "print", self._domain, check=False)
+        if result.returncode:
+            raise Problem(
+                f"launchd has no {self._domain} domain ({complaint(result)}); "
+                "log in at the desktop, or use `sudo axsupervisor install --system`"
+            )
+
+    def _is_loaded(self) -> bool:
+        return call("launchctl", "print", self._target, check=False).returncode == 0
+
+    def is_active(self) -> bool:
+        return "state = running" in call("launchctl", "print", self._target, check=False).stdout
+
+    def is_enabled(self) -> bool:
+        return self._is_loaded()
+
+    def must_stop_to_reread(self) -> bool:
+        return True
+
+    def enable(self) -> None:
+        call("launchctl", "enable", self._target)
+
+    def restart(self) -> None:
+        if self._is_loaded():
+            call("launchctl", "kickstart", "-k", self._target)
+            return
+        deadline = time.monotonic() + _BOOTSTRAP_S
+        while (result := call("launchctl", "bootstrap", self._domain, self.file, check=False)).returncode:
+            if result.returncode != _STILL_UNLOADING or time.monotonic() > deadline:
+                raise Problem(f"`launchctl bootstrap {self._domain} {self.file}` failed: {complaint(result)}")
+            time.sleep(0.25)
+
+    def stop(self) -> None:
+        # bootout can return, even with an error, while the job is still stopping.
+        result = call("launchctl", "bootout", self._target, check=False)
+        deadline = time.monotonic() + _UNLOAD_S
+        while self._is_loaded():
+            if time.monotonic() > deadline:
+                raise Problem(f"`launchctl bootout {self._target}` did not unload it: {complaint(result)}")
+            time.sleep(0.25)
+
+    def remove(self) -> None:
+        self.stop()
+        os.unlink(self.file)

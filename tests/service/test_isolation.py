@@ -1,0 +1,89 @@
+"""A root daemon with the files as `install` leaves them: an operator, and an agent under another user."""
+
+import os
+import pwd
+import shutil
+import subprocess
+
+import pytest
+
+from axsupervisor.host.accounts import find_account
+from axsupervisor.host.paths import Paths
+from axsupervisor.service.ownership import hand_over
+from axsupervisor.service.root_safety import file_exposures, weak_point
+from tests.harness import SHELL, write_private
+
+OPERATOR, GUEST = "daemon", "nobody"
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0 or not {OPERATOR, GUEST} <= {entry.pw_name for entry in pwd.getpwall()},
+    reason="needs root, and the users daemon and nobody",
+)
+
+
+def succeeds_as(user, script):
+    account = find_account(user)
+    rights = {"user": account.uid, "group": account.gid, "extra_groups": []}
+    return subprocess.run(["sh", "-c", script], cwd="/", capture_output=True, **rights).returncode == 0
+
+
+def test_an_agent_under_its_own_user_reaches_no_token_marker_socket_or_daemon(host):
+    host.root.chmod(0o755)
+    host.add_agent("guest", SHELL, user=GUEST)
+    host.add_agent("other")
+    host.write_config()
+    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
+    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+    host.cli("disable", "other", check=0)
+    assert host.ask("@guest touch mine && id -un") == GUEST
+
+    attempts = [
+        f"cat {host.token_file('guest')}",
+        f"cat {host.token_file('other')}",
+        f"cat {host.paths.store}",
+        f"cat {host.paths.daemon_log}",
+        f"cat /proc/{host.process.pid}/environ",
+        f"rm -f {host.paths.marker('disabled', 'other')}",
+        f"echo >> {host.config}",
+        f"test -w {host.paths.socket}",  # what connecting takes
+        f"kill -0 {host.process.pid}",
+    ]
+    script = "; ".join(f"({each}) >/dev/null 2>&1 && echo allowed || echo denied" for each in attempts)
+    outcomes = host.ask(f"@guest {script}").split()
+    assert dict(zip(attempts, outcomes, strict=True)) == dict.fromkeys(attempts, "denied")
+    assert succeeds_as(OPERATOR, f"test -w {host.paths.socket} && cat {host.paths.daemon_log}")
+
+
+def test_the_operator_keeps_its_markers_but_not_the_config_or_the_tokens(host):
+    host.root.chmod(0o755)
+    paths = Paths(f"{host.root}/etc", f"{host.root}/var")
+    operator, token, marker = (
+        find_account(OPERATOR),
+        paths.default_token_file("a"),
+        paths.marker("hold", None),
+    )
+    write_private(paths.config_file, "pace = true")
+    write_private(token, "secret")
+    hand_over(paths, operator, operator)
+    assert succeeds_as(OPERATOR, f"cat {token} && echo >> {paths.config_file} && touch {marker}")
+    assert file_exposures(paths)
+
+    hand_over(paths, find_account("root"), operator)
+    assert not file_exposures(paths)
+    assert not succeeds_as(GUEST, f"rm -f {marker}")
+    assert succeeds_as(OPERATOR, f"cat {paths.config_file} && rm {marker} && touch {marker}")
+    for attempt in (f"cat {token}", f"echo >> {paths.config_file}", f"rm -f {paths.config_file}"):
+        assert not succeeds_as(OPERATOR, attempt)
+    assert not succeeds_as(OPERATOR, f"mv {paths.work_dir} {paths.work_dir}.old")
+
+
+def test_a_weak_point_is_found_through_links_and_where_a_file_is_yet_to_be(host):
+    theirs, shared = host.root / "theirs", host.root / "shared"
+    for directory in (theirs, shared):
+        directory.mkdir(0o755)
+    shutil.chown(theirs, GUEST)
+    shared.chmod(0o1777)
+    (shared / "roots").touch(0o644)
+    (host.root / "link").symlink_to("shared/../theirs/file")
+    assert weak_point(f"{host.root}/link") == str(theirs)
+    assert weak_point(f"{shared}/absent") == weak_point(str(shared)) == str(shared)
+    assert weak_point(f"{shared}/roots") is weak_point(f"{host.root}/absent") is None
