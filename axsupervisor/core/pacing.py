@@ -20,7 +20,6 @@ IDENTITY: Ceilings = ((3, 1), (55, 60))
 # These two are counted per host, not per agent.
 EXCHANGE: Ceilings = ((40, 5), (80, 10), (420, 60))
 REFRESH: Ceilings = ((16, 5), (52, 60))
-UNCOUNTED: Ceilings = ()
 
 
 class RateWindow:

@@ -149,13 +149,14 @@ class Delivery:
 
     async def _after_failure(self, post: Post, error: AxError) -> None:
         self._failures += 1
+        thread_is_readable = not post.maybe_sent  # else it was the look before the post that failed
         post.maybe_sent |= error.maybe_applied
         # A 403 is final only if it is not the kill switch, and it may be one that is already lifted.
         is_final = error.is_refusal and (not error.may_mean_disabled or self._failures >= 3)
         if error.may_mean_disabled:
             is_final &= await self._link.read_control()
         elif self._failures >= _TRIES_BEFORE_BLAMING_THE_TEXT and error.status in (400, 403, 413, 500):
-            is_final = self._link.heard_from_ax_lately
+            is_final = thread_is_readable and self._link.heard_from_ax_lately
         if is_final:
             self._close(post, JobState.UNDELIVERED, str(error))
             return

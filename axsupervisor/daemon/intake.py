@@ -6,6 +6,7 @@ mentions wait, since older ones may be about to turn up.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 
@@ -28,6 +29,7 @@ SWEEP_S = 60.0
 _OVERLAP_S = 5.0  # aX stamps a message before it commits it
 _EVENT_DUE_S = 2.0  # a sweep leaves younger rows to their live events, which overrule a listing
 _TRIES_IN_ORDER = 4  # failed listings, after which live mentions stop waiting for older ones
+_WAIT_IN_ORDER_S = 10.0  # nor do they wait out a longer Retry-After
 _MESSAGES_PER_BREATH = 50
 _CONTROL_WAIT_S = 2.0
 
@@ -50,6 +52,8 @@ class Intake:
         self.by_key: dict[str, Agent] = {}  # by handle and by id
         self._waiting: dict[Agent, list[Message]] = {}
         self._behind: set[Agent] = set()
+        self._fell_behind = asyncio.Event()
+        self._retry_after = 0.0
         self._task: asyncio.Task[None] | None = None
         self._sweep_at = time.monotonic() + SWEEP_S
 
@@ -81,7 +85,9 @@ class Intake:
     def catch_up(self, agents: Iterable[Agent]) -> None:
         for agent in agents:
             self._behind.add(agent)
-            self._waiting.setdefault(agent, [])
+            if self._retry_after - time.monotonic() <= _WAIT_IN_ORDER_S:
+                self._waiting.setdefault(agent, [])
+        self._fell_behind.set()
         self._start()
 
     def sweep_soon(self) -> None:
@@ -113,11 +119,17 @@ class Intake:
                 return await self._pick_client().page(self._space_id, before)
             except AxError as error:
                 failures += 1
-                if failures >= _TRIES_IN_ORDER:
-                    self._give_up_on_order(error)
-                delay_s = retry_delay(failures, 0.5, 15 if error.code != "no_token" else 2)
                 # After a 429 the pacer holds back that agent alone, and another may ask.
-                await asyncio.sleep(delay_s if error.status == 429 else max(delay_s, error.retry_after_s))
+                asked_to_wait_s = 0.0 if error.status == 429 else error.retry_after_s
+                if failures >= _TRIES_IN_ORDER or asked_to_wait_s > _WAIT_IN_ORDER_S:
+                    self._give_up_on_order(error)
+            self._retry_after = time.monotonic() + asked_to_wait_s
+            self._fell_behind.clear()
+            await asyncio.sleep(asked_to_wait_s)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(retry_delay(failures, 0.5, 15)):
+                    await self._fell_behind.wait()
+                failures = 0  # the stream is back, so the outage may be over
 
     def _give_up_on_order(self, error: AxError) -> None:
         for agent in self.agents:

@@ -95,4 +95,5 @@ if __name__ == "__main__":
         result = case(scratch) | refusals(ax)
         result["longest gap in control reads, s"] = longest_gap_s(ax, "/control", "/presence")
         result["longest gap in emergency-stop reads, s"] = longest_gap_s(ax, "/fleet-control")
+        result["longest gap in heartbeats, s"] = longest_gap_s(ax, "/heartbeat")
     print(json.dumps(result, indent=2))

@@ -23,7 +23,8 @@ def test_mentions_queued_at_a_stop_and_sent_during_it_are_answered_in_order(host
 
 def test_gap_of_many_pages_in_a_space_that_was_empty_survives_failing_pages(host, ax, seen):
     host.add_agent("scout", JSONL)
-    host.start().kill()
+    host.start().cli("release", check=0)  # returns once the store is current
+    host.kill()
     ax.say_many([f"@scout n{number}" if number % 10 == 0 else "chat" for number in range(2500)])
     ax.fault("status", probability=0.2, **LISTING)
     host.start(wait=False)
@@ -175,6 +176,18 @@ def test_live_mentions_stop_waiting_for_a_listing_that_keeps_failing(host, ax, s
     ax.clear_faults()
     assert host.answer(missed) == "missed"
     host.wait_agent("scout", healthy=True)
+
+
+def test_live_mentions_do_not_wait_out_a_listings_long_retry_after(host, ax, seen):
+    host.add_agent("scout")
+    host.start()
+    host.ask("@scout first")
+    ax.fault("status", headers={"Retry-After": 600}, **LISTING)
+    for connects in (2, 3):
+        ax.cut_streams()
+        wait_for(lambda connects=connects: len(host.events("stream_connected")) == connects)
+        assert host.ask("@scout live") == "live"
+    assert len(seen.requests("/api/v1/messages", status=503)) == 1
 
 
 def test_sweep_finds_what_a_live_stream_left_out_and_reconnects(host, ax):

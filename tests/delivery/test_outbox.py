@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests.harness import JSONL, wait_for
@@ -5,6 +7,14 @@ from tests.harness import JSONL, wait_for
 POSTS = {"path": "/api/v1/messages", "method": "POST"}
 LONG = "@scout !send('reply', text='\\n'.join(f'line {n:05}' for n in range(2500)))"
 LONG_TEXT = "\n".join(f"line {number:05}" for number in range(2500))
+HASTY = """
+import sys
+from axsupervisor.cli.main import main
+from axsupervisor.daemon import delivery
+delivery.retry_delay, delivery._SETTLE_S = lambda *_: 0, 0
+del sys.argv[0]
+sys.exit(main())
+"""
 
 
 @pytest.fixture
@@ -93,6 +103,18 @@ def test_refused_reply_is_kept_blocks_nothing_and_is_posted_by_retry(scout, ax, 
     scout.cli("retry", refused, check=0)
     assert scout.answer(refused) == "kept"
     assert seen.turns().count(refused) == 1
+
+
+def test_500s_are_blamed_on_the_text_only_while_the_thread_can_be_read(host, ax, seen):
+    host.add_agent("scout", JSONL)
+    host.start(wrapper=[sys.executable, "-c", HASTY])
+    host.ask("@scout first")
+    ax.fault("status", status=500, path="/api/v1/messages", times=40)
+    assert host.ask("@scout outage") == "outage"
+    ax.fault("status", status=500, times=15, **POSTS)
+    poison = host.say("@scout poison")
+    assert host.ask("@scout next") == "next"
+    host.wait_event("mention_undelivered", message_id=poison)
 
 
 def test_reply_to_a_deleted_mention_is_given_up(scout, ax):
