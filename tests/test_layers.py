@@ -6,7 +6,7 @@ from pathlib import Path
 import axsupervisor
 
 EDGES = {"ax", "host", "protocols", "store"}
-MAY_IMPORT = {"core": set(), "sandbox": set(), "daemon": EDGES | {"core"}} | {
+MAY_IMPORT = {"core": set(), "sandbox": set(), "service": {"core", "host"}, "daemon": EDGES | {"core"}} | {
     edge: {"core"} for edge in EDGES
 }
 

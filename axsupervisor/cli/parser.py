@@ -231,4 +231,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     if words[:1] == ["add"] and "--" in words:  # argparse's handling of "--" differs between versions
         words, program = words[: words.index("--")], words[words.index("--") + 1 :]
     parser = build_parser(words[0] if words and words[0] in COMMANDS else None)
-    return parser.parse_args(words or ["--help"], argparse.Namespace(program=program))
+    args, extra = parser.parse_known_args(words or ["--help"], argparse.Namespace(program=program))
+    if extra:
+        hint = "; put -- before the agent's command: add NAME -- COMMAND..." if args.command == "add" else ""
+        parser.error(f"unrecognized arguments: {' '.join(extra)}{hint}")
+    return args

@@ -116,7 +116,7 @@ class Daemon:
             shared.incidents.clear("", "watch_failed")
         self._on_files_changed()
         self._fleet.tick(time.monotonic())
-        shared.incidents.alert_lasting(shared.config.alert_delay)
+        shared.incidents.alert_lasting(shared.config.alert_delay, self._fleet.is_off)
         if self._ticks % _PRUNE_EVERY_TICKS == 2:
             shared.mailbox.prune(shared.config.history_limit, time.time())
         if self._notifier.active:

@@ -10,6 +10,7 @@ from axsupervisor.core.errors import UsageError
 from axsupervisor.core.lifecycle import Event, Phase
 from axsupervisor.core.model import Identity
 from axsupervisor.core.names import fold_name, suggestion
+from axsupervisor.core.switches import Gate
 from axsupervisor.core.text import one_line
 from axsupervisor.daemon.agent import Agent
 from axsupervisor.daemon.backend import BackendPoller
@@ -38,6 +39,9 @@ class Fleet:
             return agent
         advice = suggestion(written, list(self.agents)) or "; `axsupervisor status` lists them"
         raise UsageError(f'there is no agent "{one_line(written, 60)}"{advice}')
+
+    def is_off(self, name: str) -> bool:
+        return name in self.agents and self.agents[name].state.gate is Gate.DISABLED
 
     def space_of(self, agent: Agent) -> Space | None:
         seat = self._seats.get(agent)

@@ -69,7 +69,7 @@ class Incidents:
         for code in {*self._open.get(agent, ()), *(code for name, code in self._alerted if name == agent)}:
             self.clear(agent, code)
 
-    def alert_lasting(self, delay_s: float, is_off: Callable[[str], bool] = lambda agent: False) -> None:
+    def alert_lasting(self, delay_s: float, is_off: Callable[[str], bool]) -> None:
         """An agent that someone turned off wakes no one up."""
         for (agent, code), incident in list(self._to_alert.items()):
             if code == "stream_down" and self.has(agent, "needs_login"):

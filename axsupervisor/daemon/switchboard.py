@@ -1,5 +1,6 @@
 """One agent's switches: which are on, a record of each change, and the times when it was off."""
 
+import math
 import time
 
 import structlog
@@ -8,7 +9,7 @@ from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.switches import Gate, OffWindow, Switch, backend_switches, strictest
 from axsupervisor.daemon.ledger import Ledger
 from axsupervisor.daemon.shared import Shared
-from axsupervisor.host.markers import Scan, lifted_at, places_of
+from axsupervisor.host.markers import Scan, lifted_at, places_of, set_at
 
 log = structlog.get_logger()
 # `command > file` leaves the file empty for a moment, which must not pass for "run".
@@ -61,24 +62,34 @@ class Switchboard:
             self._log_change(switch, now, is_on=False)
         for switch in (switch for key, switch in new.items() if key not in old):
             self._log_change(switch, now, is_on=True)
-        offset_s = self._shared.http.clock.offset_s
-        # A switch found at start-up may have been on ever since the last mention was accounted for.
-        unknown_since = record.cursor or 0.0
         for is_local in (True, False):
+            on = [switch for switch in switches if _disables(switch, is_local)]
             window = next(
-                (each for each in record.off_windows if each.local is is_local and each.end is None), None
+                (each for each in record.off_windows if each.local is is_local and not each.end), None
             )
-            is_off = any(_disables(switch, is_local) for switch in switches)
-            if is_off and window is None:
-                start = (unknown_since if is_first_look else now + offset_s) if is_local else enabled_at
-                record.off_windows.append(OffWindow(is_local, unknown_since if start is None else start))
-            elif window and not is_off:
-                ends = (
-                    lifted_at(switch, now) for switch in lifted if is_local and _disables(switch, is_local)
-                )
-                window.end = max(ends, default=now) + offset_s
+            if on and window is None:
+                start = None if is_first_look else self._began(on) if is_local else enabled_at
+                # A switch found at start-up may have been on ever since the last mention was accounted for.
+                record.off_windows.append(OffWindow(is_local, start or record.cursor or 0.0))
+            elif window and not on:
+                window.end = self._ended([switch for switch in lifted if _disables(switch, is_local)])
         self._ledger.save_record()
         self._report_unclear(switches)
+
+    def _began(self, local: list[Switch]) -> float:
+        """By the files' own times, since the daemon may have noticed late."""
+        return min(set_at(switch, time.time()) for switch in local) + self._shared.http.clock.offset_s
+
+    def _ended(self, lifted: list[Switch]) -> float:
+        now, offset_s = time.time(), self._shared.http.clock.offset_s
+
+        def end_of(switch: Switch) -> float:
+            if switch.kind != "backend":
+                return lifted_at(switch, now) + offset_s
+            # With several scopes in force, `until` may belong to just one of them.
+            return min(now + offset_s, switch.until if switch.until and "," not in switch.by else math.inf)
+
+        return max(map(end_of, lifted), default=now + offset_s)
 
     def _log_change(self, switch: Switch, now: float, *, is_on: bool) -> None:
         name = self._ledger.name

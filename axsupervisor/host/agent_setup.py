@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.errors import Problem
-from axsupervisor.host.accounts import Account, find_account, give_to
+from axsupervisor.host.accounts import Account, find_account, give_to, may
 from axsupervisor.host.env_file import parse_assignments
 from axsupervisor.host.files import make_directory, read_small
 from axsupervisor.host.paths import Paths
@@ -87,6 +87,9 @@ def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:
             f'only root can run it as "{setup.account.name}"; '
             'run `sudo axsupervisor install --system`, or remove "user"'
         )
+    # The child enters its workdir while it is still root.
+    if spec.workdir and setup.account.uid != os.geteuid() and not may(setup.account, setup.workdir, os.X_OK):
+        raise Problem(f'"{setup.account.name}" may not enter its workdir {setup.workdir}; correct "workdir"')
     if spec.workdir is None:
         try:
             make_directory(paths.work_dir, 0o711)

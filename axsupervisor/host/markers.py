@@ -4,6 +4,7 @@ Only "not found" means that there is no switch. Whatever else goes wrong blocks.
 """
 
 import contextlib
+import errno
 import os
 import pwd
 import time
@@ -21,7 +22,7 @@ from axsupervisor.host.files import read_small
 from axsupervisor.host.paths import ENV_NAME, Paths
 
 PROCESS_ENVIRONMENT = "the daemon's environment"
-_MAX_ENV_BYTES = 2**16
+_MAX_FILE_BYTES = 2**16
 _PAUSE = "sentinel_pause"
 
 
@@ -57,7 +58,7 @@ class LocalSwitches:
 
     def read_env_file(self, path: str) -> EnvSwitches:
         try:
-            data, _ = read_small(path, _MAX_ENV_BYTES)
+            data = _read_switch_file(path)
             if data != self._parsed[0]:
                 self._parsed = data, read_environment(path, parse_assignments(data))
         except OSError as error:
@@ -159,6 +160,17 @@ def _list(directory: str, prefixes: tuple[str, ...]) -> _Listing:
     return _Listing(entries) if entries else _NOTHING
 
 
+def _read_switch_file(path: str) -> bytes:
+    data, target = read_small(path, _MAX_FILE_BYTES)
+    # What is read shows in status, so root must not read a private file on behalf of whoever linked to it.
+    if os.geteuid() == 0:
+        entry = os.lstat(path)
+        is_plain_file = (entry.st_dev, entry.st_ino) == (target.st_dev, target.st_ino)
+        if not (is_plain_file or entry.st_uid in (0, target.st_uid)):
+            raise PermissionError(errno.EACCES, "it links to another user's file")
+    return data
+
+
 def _read_marker(path: str, gate: Gate, timed: bool) -> tuple[Switch, ...]:
     try:
         status = os.lstat(path)
@@ -167,7 +179,7 @@ def _read_marker(path: str, gate: Gate, timed: bool) -> tuple[Switch, ...]:
     except OSError as error:
         return (Switch("marker", Gate.BLOCKED, path, f"cannot look for it: {error.strerror}"),)
     try:
-        text = read_small(path, 2**16)[0].decode("utf-8-sig", "replace")
+        text = _read_switch_file(path).decode("utf-8-sig", "replace")
     except OSError:  # a directory, a dangling link or a private file is a marker all the same
         text = ""
     reason, until, by = read_marker(text)
@@ -186,6 +198,14 @@ def _user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return f"uid {uid}"
+
+
+def set_at(switch: Switch, now: float) -> float:
+    """When a switch that has just been found came on."""
+    try:
+        return min(now, max(os.lstat(switch.source).st_ctime, os.stat(switch.source).st_ctime))
+    except OSError:
+        return now
 
 
 def lifted_at(switch: Switch, now: float) -> float:

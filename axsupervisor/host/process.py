@@ -172,18 +172,23 @@ def _start(command: Command, streams: list[int], wait_to_join: bool) -> subproce
     other_user = account.uid != os.geteuid()
     argv = [*_JOIN_FIRST, command.executable, *command.argv[1:]] if wait_to_join else command.argv
     return subprocess.Popen(
-        [word.replace("\0", "") for word in argv],
+        [_os_bytes(word) for word in argv],
         executable=argv[0] if wait_to_join else command.executable,
         stdin=streams[0],
         stdout=streams[1],
         stderr=streams[2],
         cwd=command.workdir,
-        env={name: value.replace("\0", "") for name, value in command.env.items()},
+        env={_os_bytes(name): _os_bytes(value) for name, value in command.env.items()},
         start_new_session=True,
         user=account.uid if other_user else None,
         group=account.gid if other_user else None,
         extra_groups=os.getgrouplist(account.name, account.gid) if other_user else None,
     )
+
+
+def _os_bytes(text: str) -> bytes:
+    """UTF-8 whatever the daemon's locale, as on the pipes."""
+    return text.replace("\0", "").encode(errors="surrogateescape")
 
 
 class _Ending:

@@ -62,7 +62,8 @@ class TokenFile:
             with tempfile.TemporaryFile(dir=directory, buffering=0) as trial:
                 trial.write(bytes(8192))
         except OSError as error:
-            raise Problem(f"cannot keep a login in {directory}: {error.strerror}") from None
+            advice = "; use its owner's account, or sudo" if isinstance(error, PermissionError) else ""
+            raise Problem(f"cannot keep a login in {directory}: {error.strerror}{advice}") from None
 
     def store(self, token: Pat | Grant) -> None:
         """Raises Problem."""

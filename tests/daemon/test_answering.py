@@ -233,3 +233,9 @@ def test_tilde_is_expanded_in_the_operators_words_but_never_in_chat_text(host):
     host.add_agent("scout", ["echo", "~/own"], protocol="listen")
     host.start()
     assert host.ask("@scout ~/chat") == f"{host.user_home}/own ~/chat"
+
+
+def test_chat_text_reaches_the_agent_whatever_the_daemons_locale(host):
+    host.add_agent("scout", ["echo"], protocol="listen")
+    host.start(LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert host.ask("@scout caf\u00e9 \U0001f600") == "caf\u00e9 \U0001f600"

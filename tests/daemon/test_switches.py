@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -174,3 +175,30 @@ def test_hold_finishes_the_turn_and_keeps_the_queue_across_a_restart(host, ax, n
     assert host.wait_agent("scout", state="held", queued=1)["healthy"] and ax.replies(kept) == []
     host.cli("release", *name, check=0)
     assert host.answer(kept) == "kept"
+
+
+def test_mention_sent_after_touch_is_not_caught_up_however_late_the_daemon_noticed(host, ax):
+    host.add_agent("scout")
+    host.start()
+    ax.fault("reset", path="/api/v1/sse")
+    ax.cut_streams()
+    host.wait_problem("scout", "stream_down")
+    host.process.send_signal(signal.SIGSTOP)
+    (host.home / "disabled").touch()
+    silenced = host.say("@scout no")
+    host.process.send_signal(signal.SIGCONT)
+    host.wait_agent("scout", state="disabled")
+    host.cli("enable", check=0)
+    ax.clear_faults()
+    assert host.ask("@scout yes") == "yes" and ax.replies(silenced) == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can read another user's private file")
+def test_root_does_not_show_a_private_file_that_a_marker_links_to(host):
+    host.add_agent("scout")
+    host.start()
+    (host.root / "private").write_text("for root alone")
+    (host.home / ".link").symlink_to(host.root / "private")
+    os.lchown(host.home / ".link", 65534, 65534)
+    (host.home / ".link").rename(host.home / "disabled")
+    assert host.wait_agent("scout", state="disabled")["disabled_by"][0]["reason"] == ""
