@@ -35,7 +35,7 @@ chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.chaos
 
 bench: $(VENV)/.installed-dev
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench $(PARTS)
 
 test-agents: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests_agents

@@ -1,0 +1,194 @@
+"""The sandbox, the three products behind one interface, and how figures are printed."""
+
+import contextlib
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from axsupervisor.sandbox.remote import Remote
+from tests.harness import BIN, Host
+
+AGENTS = Path(__file__).parent / "agents"
+PYTHON_ECHO = [sys.executable, str(AGENTS / "echo.py")]
+JSONL_ECHO = [sys.executable, str(AGENTS / "echo_jsonl.py")]
+
+
+@contextlib.contextmanager
+def sandbox(*flags):
+    command = [sys.executable, "-m", "axsupervisor.sandbox", "--no-rate-limits", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield Remote(server.stdout.readline().strip())
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
+def scratch_host(*flags):
+    with sandbox(*flags) as ax, contextlib.closing(Host(ax)) as host:
+        host.log_level = "info"
+        yield host
+
+
+@contextlib.contextmanager
+def c_echo():
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-O2", "-o", f"{folder}/echo", AGENTS / "echo.c"], check=True)
+        yield [f"{folder}/echo"]
+
+
+def names(count):
+    return [f"agent{number}" for number in range(count)]
+
+
+class Ours:
+    label = "axsupervisor"
+
+    def __init__(self, host, count, command, **settings):
+        self.host, self.ax, self.count = host, host.ax, count
+        for name in names(count):
+            host.add_agent(
+                name, command, **({"protocol": "jsonl"} if command is JSONL_ECHO else {}), **settings
+            )
+        host.write_config()
+        self.status_command = [BIN / "axsupervisor", "status", "--json"]
+
+    def launch(self):
+        command = [BIN / "axsupervisor", "run"]
+        self.host.process = subprocess.Popen(command, env=self.host.env, stderr=self.host.stderr.open("ab"))
+        return [self.host.process]
+
+    def listening_at(self, since):
+        """When its stream was open and each agent had sent a heartbeat."""
+        beats = [
+            min(later)
+            for times in self.ax.heartbeats().values()
+            if (later := [t for t in times if t > since])
+        ]
+        streams = stream_times(self.ax, since) if len(beats) >= self.count else None
+        return max(*beats, *streams) if streams else None
+
+
+class Listen:
+    label = "axctl listen"
+    status_command = None
+
+    def __init__(self, host, count, command):
+        self.host, self.ax, self.count, self.command = host, host.ax, count, shlex.join(command)
+        self.agents = [self.ax.add_agent(name) for name in names(count)]
+
+    def launch(self):
+        return [self._launch(agent) for agent in self.agents]
+
+    def _launch(self, agent):
+        home = self.host.user_home / agent["name"]
+        home.mkdir(exist_ok=True)
+        identity = {"AX_TOKEN": agent["pat"], "AX_AGENT_ID": agent["id"], "AX_AGENT_NAME": agent["name"]}
+        env = {**self.host.env, **identity, "HOME": str(home), "AX_BASE_URL": self.ax.url}
+        return quietly([BIN / "axctl", "listen", "--exec", self.command], env=env, cwd=home)
+
+    def listening_at(self, since):
+        return max(stream_times(self.ax, since)) if len(self.ax.streams()) >= self.count else None
+
+
+class Gateway(Listen):
+    label = "axctl gateway"
+
+    def __init__(self, host, count, command):
+        self.host, self.ax, self.count = host, host.ax, count
+        self.where = {"env": {**host.env, "AX_BASE_URL": self.ax.url}, "cwd": host.user_home}
+        self.status_command = [BIN / "axctl", "gateway", "status", "--json"]
+        self._axctl("login", "--url", self.ax.url, "--token", self.ax.owner["pat"])
+        for name in names(count):
+            self._axctl("agents", "add", name, "--type", "exec", "--exec", shlex.join(command))
+
+    def _axctl(self, *words):
+        subprocess.run([BIN / "axctl", "gateway", *words], check=True, capture_output=True, **self.where)
+
+    def launch(self):
+        return [quietly([BIN / "axctl", "gateway", "run"], **self.where)]
+
+
+def quietly(command, **options):
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+
+
+def stream_times(ax, since):
+    return [each["time"] for each in ax.requests() if "/sse/" in each["path"] and each["time"] > since]
+
+
+@contextlib.contextmanager
+def running(product):
+    """Yields its processes, and the seconds from launch until it listened, by the sandbox's records."""
+    began = time.time()
+    processes = product.launch()
+    try:
+        while not (listening_at := product.listening_at(began)):
+            assert time.time() - began < 180 and all(each.poll() is None for each in processes), product.label
+            time.sleep(0.5)  # seldom, so that looking does not slow it
+        time.sleep(1)
+        yield [psutil.Process(each.pid) for each in processes], listening_at - began
+    finally:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
+            process.wait()
+        product.ax.cut_streams()
+
+
+def reply_ms(ax, text):
+    """From the sandbox storing a mention to its storing the reply."""
+    asked = ax.say(text)
+    return (ax.wait_replies(asked["id"], timeout_s=60)[0]["time"] - asked["time"]) * 1000
+
+
+def latencies_ms(ax, count=200, pause_s=0.05, name="agent0"):
+    samples = []
+    for number in range(count + 10):
+        samples.append(reply_ms(ax, f"@{name} message {number}"))
+        time.sleep(pause_s)
+    return samples[10:]
+
+
+def command_ms(command, env, repeats=15, cwd=None):
+    samples = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = subprocess.run(command, env=env, cwd=cwd, capture_output=True)
+        samples.append((time.perf_counter() - began) * 1000)
+        assert result.returncode == 0 and result.stdout, result
+    return statistics.median(samples)
+
+
+def cpu_s(processes):
+    """From each process's CPU clock, which is far finer than the tick counts in /proc."""
+    return sum(time.clock_gettime((~each.pid << 3) | 2) for each in processes)
+
+
+def p99(samples):
+    return sorted(samples)[round(0.99 * (len(samples) - 1))]
+
+
+def figure(value):
+    if value is None:
+        return "-"
+    return value if isinstance(value, str) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(figure, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
