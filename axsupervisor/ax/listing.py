@@ -53,9 +53,12 @@ async def rows_since(
 
 
 async def parts_already_posted(
-    client: Client, agent_id: str, mention: Message, parts: dict[str, str]
+    client: Client, agent_id: str, mention: Message, parts: dict[str, str], not_before: float
 ) -> set[str]:
-    """Which of these markers aX already has under `mention`. Parts are posted in order."""
+    """Which of these markers aX already has under `mention`. Parts are posted in order.
+
+    None was sent until `not_before`, by aX's clock.
+    """
     rows = await client.replies(mention.id)
     if len(rows) >= PAGE_ROWS:
         rows += [row async for row in rows_since(partial(client.page, mention.space_id), mention.sent_at)]
@@ -63,13 +66,15 @@ async def parts_already_posted(
     markers = list(parts)
     count = max((index + 1 for index, marker in enumerate(markers) if marker in listed), default=0)
     while count < len(markers) and hidden_from_listings(text := parts[markers[count]]):
-        if not await _hidden_post_arrived(client, agent_id, mention, text):
+        if not await _hidden_post_arrived(client, agent_id, mention, text, not_before):
             break
         count += 1
     return set(markers[:count])
 
 
-async def _hidden_post_arrived(client: Client, agent_id: str, mention: Message, text: str) -> bool:
+async def _hidden_post_arrived(
+    client: Client, agent_id: str, mention: Message, text: str, not_before: float
+) -> bool:
     """Only a stream's opening event shows what aX hides. Where it cannot tell, once beats twice."""
     async with contextlib.aclosing(client.events(mention.space_id, 20)) as events:
         async for event in events:
@@ -77,11 +82,9 @@ async def _hidden_post_arrived(client: Client, agent_id: str, mention: Message, 
                 continue
             try:
                 rows = wire.convert(loads(event.data)["messages"], list[wire.Row])
-                covers_mention = (
-                    len(rows) < _BOOTSTRAP_ROWS or wire.parse_time(rows[0].created_at) <= mention.sent_at
-                )
+                covers_post = len(rows) < _BOOTSTRAP_ROWS or wire.parse_time(rows[0].created_at) <= not_before
             except (ValueError, KeyError, TypeError):
                 return True
             own = (row for row in rows if row.agent_id == agent_id and row.parent_id == mention.id)
-            return not covers_mention or any((row.content or "").strip() == text.strip() for row in own)
+            return not covers_post or any((row.content or "").strip() == text.strip() for row in own)
     raise AxError("aX closed the stream before its opening event")

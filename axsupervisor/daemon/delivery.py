@@ -28,6 +28,7 @@ from axsupervisor.daemon.shared import Shared
 log = structlog.get_logger()
 MAX_WAITING_POSTS = 200  # past this no turn starts: its answer could not be delivered either
 _SETTLE_S = 1.0  # for a post whose answer was lost to finish at aX, before the thread is read
+_CLOCK_ERROR_S = 2.0
 _TRIES_BEFORE_BLAMING_THE_TEXT = 15
 
 
@@ -108,7 +109,11 @@ class Delivery:
             return
         identity = self._ledger.record.identity
         if post.maybe_sent and identity:
-            for marker in await parts_already_posted(self._client, identity.agent_id, message, post.parts):
+            written_at = post.job.history[-1].at + self._shared.http.clock.offset_s
+            not_before = max(message.sent_at, written_at - _CLOCK_ERROR_S)
+            for marker in await parts_already_posted(
+                self._client, identity.agent_id, message, post.parts, not_before
+            ):
                 self._part_posted(post, marker)
             post.maybe_sent = False
         if (

@@ -14,6 +14,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=storm.__doc__)
     for name, default in (("seed", 1), ("mentions", 10_000), ("agents", 20), ("kills", 100)):
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    parser.add_argument("--paced", action="store_true", help="turn on the rate limits, and pacing")
     settings = vars(parser.parse_args())
     if settings["agents"] < 4 or settings["kills"] < 1 or settings["mentions"] < 20 * settings["kills"]:
         parser.error("it needs at least 4 agents, 1 kill and 20 mentions for each kill")

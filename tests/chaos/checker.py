@@ -45,6 +45,8 @@ def check(evidence):
     verdict = Verdict()
     for name in evidence.turns:
         AgentCheck(name, evidence, journal, verdict).run()
+    for request in (each for each in evidence.requests if each["status"] == 429):
+        verdict.violations.append(("rate limited", f"{request['agent']} on {request['path']}"))
     return verdict
 
 

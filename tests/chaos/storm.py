@@ -24,10 +24,11 @@ STEPS_PER_LIFE = 8
 POSTS = {"path": "/api/v1/messages", "method": "POST"}
 
 
-def run(*, seed, mentions, agents, kills, wrapper=()):
+def run(*, seed, mentions, agents, kills, paced=False, wrapper=()):
     """The evidence, and a count of the troubles caused. `wrapper` is put before the daemon's command."""
-    options = Options(rate_limits=False, token_ttl_s=30, seed=seed)
+    options = Options(rate_limits=paced, token_ttl_s=30, seed=seed)
     with running(options) as ax, contextlib.closing(Host(ax)) as host:
+        host.settings["pace"] = paced
         storm = Storm(host, random.Random(seed), agents, wrapper)
         storm.rage(mentions - agents, kills)
         storm.calm_down()

@@ -50,6 +50,15 @@ def test_reply_of_figures_is_not_taken_for_a_hidden_one_in_a_busy_space(scout, a
     assert scout.answer(asked["id"]) == "42 \N{EURO SIGN}"
 
 
+def test_hidden_reply_is_sent_again_though_the_space_was_busy_before_it(scout, ax):
+    scout.ask("@scout first")
+    (scout.home / "hold").touch()
+    asked, *_ = ax.say_many(["@scout Noted.", *["chat"] * 60], age_s=60)
+    ax.fault("status", times=1, **POSTS)
+    (scout.home / "hold").unlink()
+    assert scout.answer(asked["id"]) == "Noted."
+
+
 def test_reply_that_arrived_just_before_a_crash_is_not_sent_again(scout, ax, seen):
     ax.fault("delay", after=True, seconds=60, times=1, **POSTS)
     scout.ask("@scout once")
