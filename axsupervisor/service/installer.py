@@ -10,6 +10,7 @@ import psutil
 
 import axsupervisor
 from axsupervisor.core.errors import Problem
+from axsupervisor.host.accounts import Account, acting_as, find_account
 from axsupervisor.host.control_client import ask
 from axsupervisor.host.files import make_directory, write_atomically
 from axsupervisor.host.instance import AlreadyRunning, instance_lock
@@ -31,7 +32,7 @@ def carry_out(plan: Plan, tell: Callable[[str], None]) -> dict[str, Any]:
     previous, is_changed = manager.installed(), manager.text() != plan.text
     running = status_of(paths)
     if not manager.is_active():
-        _refuse_other_daemon(plan.adopted or paths)
+        _refuse_other_daemon(plan.adopted or paths, plan.operator)
     if previous and is_changed and (previous.user != plan.service.user or manager.must_stop_to_reread()):
         refuse_inside(running)
         manager.stop()
@@ -45,12 +46,7 @@ def carry_out(plan: Plan, tell: Callable[[str], None]) -> dict[str, Any]:
         tell(
             f"Turned on lingering for {plan.operator.name}, so that it runs from boot and outlasts a logout."
         )
-    # A daemon that started before the package was last installed runs the old code.
-    if (
-        running
-        and not is_changed
-        and running["daemon"]["started_at"] > os.stat(axsupervisor.__file__).st_ctime
-    ):
+    if running and not is_changed and not _is_stale(running, plan):
         tell("The service is already running.")
         return running
     try:
@@ -60,6 +56,16 @@ def carry_out(plan: Plan, tell: Callable[[str], None]) -> dict[str, Any]:
         raise Problem(f"the service did not start: {problem}; see {manager.log_hint}") from None
     tell(f"{'Restarted' if running else 'Started'} the service (pid {status['daemon']['pid']}).")
     return status
+
+
+def _is_stale(status: dict[str, Any], plan: Plan) -> bool:
+    """Whether the daemon lacks something that it gets only as it starts: code, a setting or a credential."""
+    by_credential = {spec.name for spec in plan.agents if spec.token_credential}
+    return (
+        status["daemon"]["started_at"] < os.stat(axsupervisor.__file__).st_ctime
+        or any(problem["code"] == "restart_needed" for problem in status["problems"])
+        or any(each["name"] in by_credential and each["state"] == "needs_login" for each in status["agents"])
+    )
 
 
 def status_of(paths: Paths) -> dict[str, Any] | None:
@@ -75,10 +81,11 @@ def refuse_inside(running: dict[str, Any] | None) -> None:
         raise Problem("this would stop the service, and so end itself half done; run it from a shell instead")
 
 
-def _refuse_other_daemon(paths: Paths) -> None:
+def _refuse_other_daemon(paths: Paths, operator: Account) -> None:
     if os.path.exists(paths.lock):
+        is_roots = os.lstat(paths.lock).st_uid == 0
         try:
-            with instance_lock(paths, wait_s=1):
+            with acting_as(find_account("root") if is_roots else operator), instance_lock(paths, wait_s=1):
                 pass
         except AlreadyRunning:
             raise Problem(
@@ -92,15 +99,19 @@ def _prepare_files(plan: Plan, tell: Callable[[str], None]) -> None:
     if plan.adopted:
         adopt(plan.adopted, paths, plan.operator)
         tell(f"Moved {plan.operator.name}'s set-up to {paths.config_dir} and {paths.data_dir}.")
-    if not os.path.lexists(paths.config_file):
-        make_directory(paths.config_dir, 0o755)
-        write_atomically(paths.config_file, template("axsupervisor.toml").encode())
-        tell(f"Wrote an example config, with no agents yet, to {paths.config_file}.")
     if plan.manager.system:
         ownership.hand_over(paths, plan.daemon, plan.operator)
+        users = {spec.name: find_account(spec.user) for spec in plan.agents}
+        ownership.give_work_folders(paths, plan.daemon, users)
+    example = template("axsupervisor.toml").encode()
+    with acting_as(plan.daemon):
+        make_directory(paths.config_dir, 0o755)
+        make_directory(paths.logs_dir, 0o711)  # launchd opens its log before the daemon runs
+        if not os.path.lexists(paths.config_file):
+            write_atomically(paths.config_file, example)
+            tell(f"Wrote an example config, with no agents yet, to {paths.config_file}.")
     if plan.daemon.uid == 0 and (exposures := file_exposures(paths)):
         raise Problem(exposures[0])
-    make_directory(paths.logs_dir, 0o711)  # launchd opens its log before the daemon runs
 
 
 def _wait_until_ready(paths: Paths, old_pid: int | None) -> dict[str, Any]:

@@ -6,13 +6,13 @@ may add markers to a sticky config directory, where it cannot replace the config
 
 import contextlib
 import os
-import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from axsupervisor.core.names import fold_name
-from axsupervisor.host.accounts import Account
+from axsupervisor.host.accounts import Account, acting_as
 from axsupervisor.host.files import make_directory, read_small, write_atomically
 from axsupervisor.host.paths import ENV_NAME, Paths
+from axsupervisor.service.root_safety import weak_point
 
 
 def switch_files(paths: Paths) -> list[str]:
@@ -26,6 +26,10 @@ def entries(directory: str) -> list[str]:
         return [f"{directory}/{name}" for name in sorted(os.listdir(directory))]
     except FileNotFoundError:
         return []
+    except PermissionError:
+        if os.getuid() == 0:
+            raise
+        return []  # a dry run without sudo
 
 
 def _directories(paths: Paths) -> dict[str, int]:
@@ -36,53 +40,87 @@ def _directories(paths: Paths) -> dict[str, int]:
 def links(paths: Paths) -> Iterator[str]:
     """Links where a root daemon would follow them."""
     inside = (
-        path for folder in (paths.state_dir, paths.tokens_dir, paths.work_dir) for path in _listed(folder)
+        path for folder in (paths.state_dir, paths.tokens_dir, paths.work_dir) for path in entries(folder)
     )
     return filter(os.path.islink, (paths.config_file, *_directories(paths), *inside))
 
 
-def _listed(directory: str) -> list[str]:
-    with contextlib.suppress(PermissionError):  # a dry run without sudo
-        return entries(directory)
-    return []
+def is_shared(paths: Paths) -> bool:
+    """Whether an AXSUPERVISOR_HOME also holds what is not axsupervisor's."""
+    own = {*_directories(paths), *switch_files(paths)}
+    is_foreign = (
+        path not in own and not path.startswith(paths.config_file) for path in entries(paths.data_dir)
+    )
+    return paths.config_dir == paths.data_dir and any(is_foreign)
 
 
 def hand_over(paths: Paths, daemon: Account, operator: Account) -> None:
     """Needs root. Parents come first, so that nothing can be swapped once it has been looked at."""
     has_guest = daemon.uid != operator.uid
-    for directory in (paths.config_dir, paths.data_dir):
-        make_directory(directory, 0o755)
-    _own(paths.data_dir, daemon.uid, daemon.gid, 0o755)
-    if paths.config_dir != paths.data_dir:
-        _own(paths.config_dir, daemon.uid, operator.gid, 0o1775 if has_guest else 0o755)
-    for directory, mode in _directories(paths).items():
-        make_directory(directory, mode)
-        _own(directory, daemon.uid, daemon.gid, mode)
-    for directory, owner in ((paths.state_dir, daemon), (paths.logs_dir, operator)):
-        give_tree(directory, owner)
-    if os.path.isfile(paths.config_file) and not os.path.islink(paths.config_file):
-        if daemon.uid == 0 and os.stat(paths.config_file).st_uid != 0:
-            # A new file, since its last owner may still hold the old one open.
-            write_atomically(paths.config_file, read_small(paths.config_file)[0])
-        _own(paths.config_file, daemon.uid, operator.gid, 0o640 if has_guest else 0o600)
+    with _rights_for(paths, daemon):
+        for directory in (paths.config_dir, paths.data_dir):
+            make_directory(directory, 0o755)
+        if paths.config_dir != paths.data_dir:
+            _own(paths.data_dir, daemon.uid, daemon.gid, 0o755)
+            _own(paths.config_dir, daemon.uid, operator.gid, 0o1775 if has_guest else 0o755)
+        else:  # one directory, in which the operator could plant a link for root to follow
+            _own(paths.data_dir, daemon.uid, daemon.gid, 0o755 if daemon.uid == 0 else None)
+        for directory, mode in _directories(paths).items():
+            if directory != paths.tokens_dir:
+                make_directory(directory, mode)
+                _own(directory, daemon.uid, daemon.gid, mode)
+        _give_tree(paths.state_dir, daemon)
+        _give_tree(paths.logs_dir, operator, with_top=False)
+        with acting_as(daemon):
+            make_directory(paths.tokens_dir)
+        if os.path.isfile(paths.config_file) and not os.path.islink(paths.config_file):
+            if daemon.uid == 0 and os.stat(paths.config_file).st_uid != 0:
+                # A new file, since its last owner may still hold the old one open.
+                write_atomically(paths.config_file, read_small(paths.config_file)[0])
+            _own(paths.config_file, daemon.uid, operator.gid, 0o640 if has_guest else 0o600)
 
 
-def give_tree(top: str, owner: Account) -> None:
-    """All that is inside `top`. No link is followed, and a file with a second name is left alone."""
-    for _, directories, files, descriptor in os.fwalk(top):
-        for name in (*directories, *files):
+def give_work_folders(paths: Paths, daemon: Account, users: Mapping[str, Account]) -> None:
+    """An agent whose user has changed takes its default folder along."""
+    with _rights_for(paths, daemon):
+        if os.path.islink(paths.work_dir):
+            return
+        work = os.open(paths.work_dir, os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            for name in users.keys() & os.listdir(work):
+                if os.lstat(name, dir_fd=work).st_uid != users[name].uid:
+                    _give_tree(name, users[name], inside=work)
+        finally:
+            os.close(work)
+
+
+def _rights_for(paths: Paths, daemon: Account) -> contextlib.AbstractContextManager[None]:
+    """Root gives nothing away on a path that a user could point elsewhere."""
+    is_users = weak_point(os.path.dirname(paths.data_dir), as_parent=True)
+    return acting_as(daemon) if is_users else contextlib.nullcontext()
+
+
+def _give_tree(top: str, owner: Account, *, inside: int | None = None, with_top: bool = True) -> None:
+    """No link is followed, and a file with a second name is left alone."""
+    for directory, _, files, descriptor in os.fwalk(top, dir_fd=inside):
+        if with_top or directory != top:
+            os.fchown(descriptor, owner.uid, owner.gid)
+        for name in files:
             with contextlib.suppress(FileNotFoundError):
                 status = os.lstat(name, dir_fd=descriptor)
-                if status.st_uid != owner.uid and (stat.S_ISDIR(status.st_mode) or status.st_nlink == 1):
+                if status.st_uid != owner.uid and status.st_nlink == 1:
                     os.chown(name, owner.uid, owner.gid, dir_fd=descriptor, follow_symlinks=False)
 
 
-def _own(path: str, uid: int, gid: int, mode: int) -> None:
-    if os.path.islink(path) and os.lstat(path).st_uid != 0:
-        return  # a user's link, whose target is not root's to give away
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if os.path.islink(path) else os.O_NOFOLLOW))
+def _own(path: str, uid: int, gid: int, mode: int | None) -> None:
+    if os.path.islink(path):
+        if weak_point(path):
+            return  # its target is not root's to give away
+        path = os.path.realpath(path)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
         os.fchown(descriptor, uid, gid)
-        os.fchmod(descriptor, mode)
+        if mode:
+            os.fchmod(descriptor, mode)
     finally:
         os.close(descriptor)

@@ -134,6 +134,13 @@ def _host_obstacles(plan: Plan) -> Iterator[str]:
             f'user "{plan.daemon.name}" may not read {sys.executable} or the package; '
             "install axsupervisor where that user can, such as in /opt/axsupervisor"
         )
+    if manager.system and ownership.is_shared(paths):
+        folder = os.stat(paths.data_dir)
+        if folder.st_uid != plan.daemon.uid or (plan.daemon.uid == 0 and folder.st_mode & 0o7777 != 0o755):
+            yield (
+                f"{paths.data_dir} holds other files too, and would be made {plan.daemon.name}'s; "
+                f"set {HOME_VARIABLE} to a directory of its own, or give it that owner and mode 755"
+            )
     if plan.daemon.uid != 0:
         return
     yield from root_safety.code_exposures()
@@ -166,6 +173,8 @@ def _agent_obstacles(plan: Plan, config: Config) -> Iterator[str]:
 
 
 def _warnings(agents: list[AgentSpec], env: dict[str, str], shell: dict[str, str]) -> Iterator[str]:
+    if HOME_VARIABLE in env and HOME_VARIABLE not in shell:
+        yield f"the service keeps {HOME_VARIABLE}={env[HOME_VARIABLE]}; commands need that set to find it"
     for name in environment.withheld(shell):
         yield f"{name} holds a password, so it is left out; give it to the service in a private file"
     for name in shell:

@@ -129,6 +129,13 @@ def test_a_system_service_runs_as_the_invoker_until_an_agent_needs_another_user(
 
 
 @needs_root
+def test_a_directory_with_other_files_is_not_taken_over(machine, host):
+    host.write_config()
+    (host.home / "thesis.txt").touch()
+    assert "holds other files" in machine.cli("install", check=1, SUDO_USER="nobody")
+
+
+@needs_root
 def test_a_root_daemon_is_refused_whatever_another_user_can_change(machine, host):
     code, theirs = host.root / "python", host.root / "theirs"
     for directory in (code, theirs):

@@ -9,7 +9,7 @@ import pytest
 
 from axsupervisor.host.accounts import find_account
 from axsupervisor.host.paths import Paths
-from axsupervisor.service.ownership import hand_over
+from axsupervisor.service.ownership import give_work_folders, hand_over
 from axsupervisor.service.root_safety import file_exposures, weak_point
 from tests.harness import SHELL, write_private
 
@@ -74,6 +74,21 @@ def test_the_operator_keeps_its_markers_but_not_the_config_or_the_tokens(host):
     for attempt in (f"cat {token}", f"echo >> {paths.config_file}", f"rm -f {paths.config_file}"):
         assert not succeeds_as(OPERATOR, attempt)
     assert not succeeds_as(OPERATOR, f"mv {paths.work_dir} {paths.work_dir}.old")
+
+
+def test_a_folder_follows_its_agents_user_and_no_link_gives_a_file_away(host):
+    host.root.chmod(0o755)
+    paths, operator = Paths(f"{host.root}/etc", f"{host.root}/var"), find_account(OPERATOR)
+    note, roots = f"{paths.work_dir}/scout/note", host.root / "roots/file"
+    write_private(note, "")
+    write_private(roots, "")
+    for link in (paths.logs_dir, f"{paths.work_dir}/scout/link", f"{paths.work_dir}/other"):
+        os.symlink(roots.parent, link)
+        os.lchown(link, operator.uid, operator.gid)
+    hand_over(paths, operator, operator)
+    give_work_folders(paths, operator, {"scout": operator, "other": find_account(GUEST)})
+    assert os.stat(note).st_uid == operator.uid
+    assert roots.stat().st_uid == roots.parent.stat().st_uid == 0
 
 
 def test_a_weak_point_is_found_through_links_and_where_a_file_is_yet_to_be(host):

@@ -30,7 +30,7 @@ def test_the_units_pass_systemd_analyze(tmp_path, scope, filled_in):
     rendered = Systemd(operator(), system=scope == "system").render(service, PATHS, 90)
     (tmp_path / UNIT).write_text(rendered if filled_in else template(f"systemd/{scope}/{UNIT}"))
     result = subprocess.run(
-        ["systemd-analyze", f"--{scope}", "verify", "--man=no", "--recursive-errors=no", tmp_path / UNIT],
+        ["systemd-analyze", f"--{scope}", "verify", "--recursive-errors=no", tmp_path / UNIT],
         env={**os.environ, "XDG_RUNTIME_DIR": str(tmp_path)},
         capture_output=True,
         text=True,
