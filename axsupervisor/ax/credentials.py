@@ -21,6 +21,8 @@ from axsupervisor.core.errors import Problem
 from axsupervisor.core.secrets import Secrets
 from axsupervisor.core.tokens import Grant, Pat, TokenProblem, is_header_safe, lifetime_s, with_pair
 
+_HOST_COUNTER = "/sign-in"  # aX counts a host's exchanges and refreshes together
+
 
 class TokenStore(Protocol):
     def read(self) -> Pat | Grant: ...
@@ -189,12 +191,12 @@ class Credentials:
         self, path: str, ceilings: pacing.Ceilings, headers: dict[str, str] | None, **body: Any
     ) -> dict[str, Any]:
         try:
-            with await self._pacer.take(path, ceilings):
+            with await self._pacer.take(_HOST_COUNTER, ceilings):
                 self.is_mid_refresh = "form" in body
                 return await self._http.call(Lane.SIGN_IN, "POST", path, headers, **body)
         except AxError as error:
             if error.status == 429 and (path == "/oauth/token" or error.retry_after_s >= 600):  # the host's
-                self._pacer.block(path, error.retry_after_s)
+                self._pacer.block(_HOST_COUNTER, error.retry_after_s)
             if error.from_api and error.status in (400, 401, 403, 409, 422) and not error.may_mean_disabled:
                 # An inactive agent can be switched on again, so only a spent or revoked grant is final.
                 final = error.status == 400 and error.code == "invalid_grant"

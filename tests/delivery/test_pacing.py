@@ -30,6 +30,15 @@ def test_many_agents_start_under_the_limits(paced, auth, count):
     assert measure.pats(paced, count, auth)["disable noticed after s"] < 6.5
 
 
+def test_exchanges_leave_no_refresh_to_be_refused(paced, ax):
+    for number in range(25):
+        paced.add_agent(f"agent{number}")
+    paced.add_agent("scout", auth="oauth")
+    paced.start()
+    ax.expire_tokens("scout")
+    assert paced.ask("@scout hello") == "hello"
+
+
 def test_restart_loop_stays_under_the_limits(paced):
     measure.restarts(paced, 9)
 
