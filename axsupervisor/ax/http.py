@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum
 from typing import Any
 from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import msgspec
@@ -22,6 +23,7 @@ from axsupervisor.core.text import one_line
 
 MAX_ANSWER_BYTES = 32 * 2**20
 _FLOOD_BLOCK_S = 600.0
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=50)
 _USER_AGENT = f"axsupervisor/{__version__}"
 
 
@@ -38,27 +40,26 @@ class Http:
     def __init__(self, base_url: str, ca_file: str | None = None, clock: ServerClock | None = None) -> None:
         self.base_url = base_url
         self.clock = clock or ServerClock()
-        host = urlsplit(base_url).hostname or ""
-        self._trust_env = not (host in ("localhost", "::1") or host.startswith("127."))
+        self._proxy = _proxy_for(base_url)
         self._tls = _tls_context(base_url, ca_file)
         self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
         self._urls: dict[str, httpx.URL] = {}
-        # One connection per client, newest first: httpx's own pool slows with every connection it holds.
-        self._idle = [self.new_client()]
+        # One connection each, newest first: httpx's own pool slows with every connection that it holds.
+        # Bare transports, since a client's cookies, redirects and auth are unwanted and cost a fifth more.
+        self._idle = [self._new_transport()]
 
-    def new_client(self) -> httpx.AsyncClient:
+    def _new_transport(self) -> httpx.AsyncHTTPTransport:
         try:
-            return httpx.AsyncClient(
-                verify=self._tls,
-                trust_env=self._trust_env,
-                timeout=None,
-                limits=httpx.Limits(keepalive_expiry=50),
-            )
-        except (ImportError, ValueError):
+            return httpx.AsyncHTTPTransport(self._tls, proxy=self._proxy, limits=_KEEP_ALIVE)
+        except (ImportError, ValueError, httpx.InvalidURL):
             raise ConfigError(
                 "the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used; "
                 "give an http:// proxy, or unset it"
             ) from None
+
+    def new_client(self) -> httpx.AsyncClient:
+        """For one long transfer."""
+        return httpx.AsyncClient(transport=self._new_transport(), headers={"User-Agent": _USER_AGENT})
 
     def now(self) -> float:
         """The time by aX's clock."""
@@ -85,16 +86,17 @@ class Http:
         async with self._lanes[lane]:
             if last_check:
                 last_check()
-            client = self._idle.pop() if self._idle else self.new_client()
+            transport = self._idle.pop() if self._idle else self._new_transport()
             asked_at = time.time()
             try:
                 with self.translating_errors():
                     async with asyncio.timeout(lane.value[1]):
                         request = httpx.Request(method, self._url(path), headers=headers, content=content)
-                        response = await client.send(request, stream=True)
+                        response = await transport.handle_async_request(request)
+                        response.request = request
                         body = await read_capped(response)
             finally:
-                self._idle.append(client)
+                self._idle.append(transport)
         if not self.clock.is_precise:
             with contextlib.suppress(KeyError, ValueError):
                 second = parsedate_to_datetime(response.headers["date"]).timestamp()
@@ -196,6 +198,16 @@ def _retry_after(response: httpx.Response, fields: dict[str, Any]) -> float:
     if response.status_code != 429:
         return 0.0
     return _FLOOD_BLOCK_S if fields.get("type") in ("ddos_protection", "ip_blocked") else 10.0
+
+
+def _proxy_for(base_url: str) -> str | None:
+    url = urlsplit(base_url)
+    host = url.hostname or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(url.netloc):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _tls_context(base_url: str, ca_file: str | None) -> ssl.SSLContext:
