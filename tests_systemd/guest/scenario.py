@@ -18,14 +18,16 @@ def add_to_config(text):
 
 
 def user_service(ax):
-    """install --user: lingers, answers, and has a cgroup per agent"""
+    """install --user answers, with a cgroup and limits for each agent"""
     sh("for name in alice worker; do useradd -m $name; done; mkdir -p /etc/credstore")
     Path("/etc/sudoers.d/alice").write_text("alice ALL=(ALL) NOPASSWD: ALL\n")
     sh("loginctl enable-linger alice; systemctl start user@$(id -u alice)")
     sh("mkdir tools; printf '#!/bin/sh\\nexec sh\\n' > tools/obey; chmod +x tools/obey", "alice")
     sh(f"axsupervisor add scout --base-url {URL} -- obey", "alice")
+    sh("printf '\\n[defaults]\\nprocesses_max = 99\\n' >> .config/axsupervisor/axsupervisor.toml", "alice")
     assert "Started the service" in sh("axsupervisor install", "alice")
     assert ax.ask("@scout cat /proc/self/cgroup").endswith("/axsupervisor.service/agent-scout")
+    assert ax.ask("@scout cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.max") == "99"
     assert ax.ask("@scout echo kept > note; id -un") == "alice"
     verify = "systemd-analyze --user verify --recursive-errors=no axsupervisor.service"
     assert sh(f"XDG_RUNTIME_DIR=$(mktemp -d) {verify}", "alice") == ""
@@ -88,7 +90,7 @@ def reload(ax):
     sh("systemctl reload axsupervisor", check=1)
     assert "config_invalid" in journal("-p err") and "started" not in journal("-p warning")
     assert "started" in journal("-p info..info")
-    CONFIG.write_text(good + '\nmemory_max = "40M"\nprocesses_max = 12\n')
+    CONFIG.write_text(good.replace("processes_max = 99", 'processes_max = 12\nmemory_max = "40M"'))
     sh("systemctl reload axsupervisor")
     assert (unit("MainPID"), unit("ActiveState")) == (pid, "active")
 
