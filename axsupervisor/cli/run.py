@@ -46,5 +46,5 @@ def _serve(log_format: str | None, log_level: str) -> None:
     config = load_config(paths)
     with instance_lock(paths, wait_s=0.5):
         make_directory(paths.logs_dir, 0o711)
-        configure_logging(log_format or default_format(), log_level, paths.daemon_log, secrets.redact)
+        configure_logging(log_format or default_format(), log_level, paths.daemon_log, secrets)
         asyncio.run(run_daemon(paths, config, config_signature, secrets))

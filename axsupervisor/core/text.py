@@ -2,8 +2,9 @@
 
 import re
 
-# Control characters (escape sequences start with one), line separators and direction overrides.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Control characters (escape sequences start with one), line separators, direction overrides, and
+# the surrogates that stand for undecodable bytes in file names.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,6 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-import msgspec
 import structlog
 
 from axsupervisor.core.config import AgentSpec
@@ -56,7 +55,7 @@ class AlertHook:
             argv = setup.argv(shared.config.alert_command)
             command = Command(setup.find_program(argv[0]), argv, setup.env, setup.workdir, setup.account)
             child = shared.processes.spawn(self._tree, command, self)
-            child.send(shared.secrets.redact(msgspec.json.encode(alert).decode()).encode() + b"\n")
+            child.send(shared.secrets.to_json(alert) + b"\n")
             child.close_input()
             await asyncio.wait([self._exit], timeout=_TIME_LIMIT_S)
             if not self._exit.done():

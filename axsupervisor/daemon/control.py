@@ -46,18 +46,20 @@ class ControlServer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
             line = await asyncio.wait_for(reader.readline(), 10)
-            answer = msgspec.json.encode(await self._answer(line)).decode()
-            writer.write(self._shared.secrets.redact(answer).encode() + b"\n")
+            writer.write(await self._answer(line) + b"\n")
             await writer.drain()
 
-    async def _answer(self, line: bytes) -> dict[str, Any]:
+    async def _answer(self, line: bytes) -> bytes:
+        to_json = self._shared.secrets.to_json
         try:
-            return {"result": await self._run(line)}
+            return to_json({"result": await self._run(line)})
         except Problem as problem:
-            return {"error": str(problem), "exit_code": problem.exit_code}
+            return to_json({"error": str(problem), "exit_code": problem.exit_code})
         except Exception as error:  # the CLI must hear something
             self._shared.tasks.on_error(error)
-            return {"error": "the daemon hit an internal error; see `axsupervisor logs`", "exit_code": 1}
+            return to_json(
+                {"error": "the daemon hit an internal error; see `axsupervisor logs`", "exit_code": 1}
+            )
 
     async def _run(self, line: bytes) -> object:
         try:

@@ -113,15 +113,19 @@ class Runner:
 
     def check(self) -> AgentSetup:
         """Raises Problem if the process could not be started."""
-        setup = prepare_setup(self.spec, self._bench.paths)
+        setup = self._prepare()
         setup.find_program(setup.argv(self.spec.command)[0])
+        return setup
+
+    def _prepare(self) -> AgentSetup:
+        setup = prepare_setup(self.spec, self._bench.paths)
+        for secret in setup.secrets():
+            self._bench.secrets.add(secret)
         return setup
 
     def launch(self, identity: Identity | None, turn: Turn | None) -> None:
         """Raises Problem for a fault in the settings, and OSError if the system refuses."""
-        spec, (paths, processes, _, secrets) = self.spec, self._bench
-        setup = prepare_setup(spec, paths)
-        secrets.add_variables(setup.env)
+        spec, paths, setup = self.spec, self._bench.paths, self._prepare()
         handle, agent_id = (
             (identity.handle, identity.agent_id) if identity else (spec.name, spec.agent_id or "")
         )
@@ -132,7 +136,7 @@ class Runner:
         argv = launch.argv
         env = {**setup.env, "AX_AGENT_NAME": handle, "AX_AGENT_ID": agent_id, **launch.env}
         command = Command(setup.find_program(argv[0]), argv, env, setup.workdir, setup.account)
-        self._child = processes.spawn(self.tree, command, self)
+        self._child = self._bench.processes.spawn(self.tree, command, self)
         self._adapter, self._leaving, self._stderr_tail = adapter, False, b""
         self._vacant = asyncio.get_running_loop().create_future()
 

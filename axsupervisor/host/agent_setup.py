@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.errors import Problem
+from axsupervisor.core.secrets import likely_secrets
 from axsupervisor.host.accounts import Account, find_account, give_to, may
 from axsupervisor.host.env_file import parse_assignments
 from axsupervisor.host.files import make_directory, read_small
@@ -36,6 +37,11 @@ class AgentSetup(NamedTuple):
     def argv(self, words: tuple[str, ...]) -> tuple[str, ...]:
         """`words` with `~` expanded, as the shell that they were first typed in would."""
         return tuple(self.account.home + word[1:] if word.startswith("~/") else word for word in words)
+
+    def secrets(self) -> list[str]:
+        """The values in its environment that must reach no log or reply. A key file's path is none."""
+        found = likely_secrets(self.env, self.private_env)
+        return [value for value in found if not (value.startswith("/") and os.path.exists(value))]
 
     def find_program(self, program: str) -> str:
         path = self.env["PATH"]

@@ -28,14 +28,21 @@ class CappedLog:
     def write(self, data: bytes) -> None:
         with contextlib.suppress(OSError):
             if self._size + len(data) > MAX_LOG_BYTES:
-                self.close()
-                os.replace(self._path, f"{self._path}.1")
+                self._rotate()
             if self._descriptor is None:
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
                 self._descriptor = os.open(self._path, flags, 0o600)
                 self._size = os.fstat(self._descriptor).st_size
                 give_to(operator(), self._descriptor)
             self._size += os.write(self._descriptor, data)
+
+    def _rotate(self) -> None:
+        try:
+            os.replace(self._path, f"{self._path}.1")
+        except OSError:  # the cap matters more than the old lines
+            if self._descriptor is not None:
+                os.ftruncate(self._descriptor, 0)
+        self.close()
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -1,22 +1,28 @@
 """structlog set-up: one capped JSON file for `logs`, and stderr in the form that its reader wants."""
 
+import atexit
 import contextlib
 import logging
 import os
+import queue
+import stat
 import sys
+import threading
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import msgspec
 import structlog
 
 from axsupervisor.core.logline import format_event
+from axsupervisor.core.secrets import Secrets
 from axsupervisor.core.text import printable
 from axsupervisor.host.capped_log import CappedLog, timestamp
 
 _PRIORITY = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
 _MAX_REPEATS_PER_MINUTE = 20
+_MAX_WAITING_LINES = 25_000
 
 
 def default_format() -> str:
@@ -26,13 +32,47 @@ def default_format() -> str:
     return "journal" if os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}" else "json"
 
 
-class _Sink:
-    """The last processor. Redaction comes after rendering, so that no field escapes it."""
+class _Stderr:
+    """Written from a thread, since a reader that stalls must not freeze the kill switch."""
 
-    def __init__(self, form: str, file: CappedLog | None, redact: Callable[[str], str]) -> None:
+    def __init__(self) -> None:
+        self._lines: queue.Queue[bytes | None] = queue.Queue(_MAX_WAITING_LINES)
+        self._thread = threading.Thread(target=self._write_lines, name="stderr", daemon=True)
+        if not stat.S_ISREG(os.fstat(2).st_mode):  # a file has no reader to wait for
+            self._thread.start()
+            atexit.register(self._finish)
+
+    def write(self, line: bytes) -> None:
+        if not self._thread.is_alive():
+            _write_stderr(line)
+            return
+        with contextlib.suppress(queue.Full):  # the log file still gets it
+            self._lines.put_nowait(line)
+
+    def _write_lines(self) -> None:
+        for line in iter(self._lines.get, None):
+            _write_stderr(line)
+
+    def _finish(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put(None, timeout=1)
+            self._thread.join(1)
+
+
+def _write_stderr(line: bytes) -> None:
+    with contextlib.suppress(OSError):
+        while line:
+            line = line[os.write(2, line) :]
+
+
+class _Sink:
+    """The last processor, so that no field escapes redaction."""
+
+    def __init__(self, form: str, file: CappedLog | None, secrets: Secrets) -> None:
         self._form = form
         self._file = file
-        self._redact = redact
+        self._secrets = secrets
+        self._stderr = None if form == "none" else _Stderr()
         self._minute = 0
         self._repeats: dict[str, int] = {}
 
@@ -41,20 +81,16 @@ class _Sink:
         if _PRIORITY[level] <= 4 and self._is_repeat(str(event)):
             raise structlog.DropEvent
         fields = {"timestamp": timestamp(), "level": level, "event": event.pop("event"), **event}
-        for name, value in fields.items():
-            if isinstance(value, str) and not value.isascii():
-                fields[name] = value.encode(errors="replace").decode()
-        line = as_json = self._redact(msgspec.json.encode(fields, enc_hook=str).decode())
+        line = self._secrets.to_json(fields) + b"\n"
         if self._file:
-            self._file.write(f"{as_json}\n".encode())
+            self._file.write(line)
         if self._form in ("journal", "console"):
             start = (
                 f"<{_PRIORITY[level]}>" if self._form == "journal" else f"{time.strftime('%X')} {level:7} "
             )
-            line = start + printable(self._redact(format_event(fields)))
-        if self._form != "none":
-            with contextlib.suppress(OSError):
-                os.write(2, f"{line}\n".encode())
+            line = f"{start}{printable(format_event(msgspec.json.decode(line)))}\n".encode()
+        if self._stderr:
+            self._stderr.write(line)
         raise structlog.DropEvent
 
     def _is_repeat(self, key: str) -> bool:
@@ -64,7 +100,7 @@ class _Sink:
         return self._repeats[key] > _MAX_REPEATS_PER_MINUTE
 
 
-def configure_logging(form: str, level: str, path: str | None, redact: Callable[[str], str]) -> None:
+def configure_logging(form: str, level: str, path: str | None, secrets: Secrets) -> None:
     """`form` is console, journal, json or none."""
     for library in ("httpx", "httpcore"):
         logging.getLogger(library).setLevel(logging.WARNING)
@@ -72,7 +108,7 @@ def configure_logging(form: str, level: str, path: str | None, redact: Callable[
         # format_exc_info, unlike the richer renderers, prints no local variables.
         processors=[
             structlog.processors.format_exc_info,
-            _Sink(form, CappedLog(path) if path else None, redact),
+            _Sink(form, CappedLog(path) if path else None, secrets),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         cache_logger_on_first_use=True,

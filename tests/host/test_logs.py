@@ -27,7 +27,8 @@ def test_secret_split_across_reads_is_still_redacted():
 def logged(form, code):
     setup = (
         "import structlog; from axsupervisor.host.log import configure_logging;"
-        f"configure_logging({form!r}, 'info', None, lambda text: text.replace('secret', '[redacted]'));"
+        "from axsupervisor.core.secrets import Secrets; secrets = Secrets(); secrets.add('secret');"
+        f"configure_logging({form!r}, 'info', None, secrets);"
         "log = structlog.get_logger()\n"
     )
     return subprocess.run([sys.executable, "-c", setup + code], capture_output=True, text=True).stderr
@@ -48,3 +49,11 @@ def test_traceback_shows_no_local_variables():
     )
     event = json.loads(logged("json", code))
     assert "ValueError" in event["exception"] and "token-1" not in event["exception"]
+
+
+def test_cap_holds_when_the_log_cannot_be_rotated(tmp_path):
+    (tmp_path / "a.log.1").mkdir()
+    log = CappedLog(str(tmp_path / "a.log"))
+    for _ in range(20):
+        log.write(b"x" * 2**20)
+    assert 0 < (tmp_path / "a.log").stat().st_size <= MAX_LOG_BYTES
