@@ -9,11 +9,11 @@ from typing import Any
 
 from axsupervisor.cli.output import print_json, say
 from axsupervisor.core.errors import NotRunning, Problem, UsageError
-from axsupervisor.core.marker_text import write_marker
+from axsupervisor.core.marker_text import read_marker, write_marker
 from axsupervisor.core.names import agent_name, fold_name, suggestion
 from axsupervisor.core.text import plural, span
 from axsupervisor.host.control_client import ask
-from axsupervisor.host.files import make_directory, write_atomically
+from axsupervisor.host.files import make_directory, read_small, write_atomically
 from axsupervisor.host.paths import Paths, find_paths
 
 _CONFIRM_S = 120.0  # past any sensible kill_grace
@@ -46,13 +46,16 @@ def _switch_on(kind: str, args: argparse.Namespace) -> int:
     paths, name, began = find_paths(), _name(args.name), time.time()
     path = paths.marker(kind, name)
     was_there = os.path.lexists(path)
-    until = began + args.duration if args.duration else None
-    _write_marker(path, write_marker(args.reason or "", until, _invoker()))
+    wanted_until = began + args.duration if args.duration else None
+    until = _set_marker(path, args.reason, wanted_until)
     try:
         agents = _confirm(paths, name, began)
     except UsageError:
-        if not was_there:
-            os.unlink(path)
+        if was_there or _may_be_configured(paths, name):
+            raise Problem(
+                f"{path} is set, but the daemon has not loaded {name}; see `axsupervisor status`"
+            ) from None
+        os.unlink(path)
         raise
     except Problem as problem:
         raise Problem(f"{path} is set, but {problem}") from None
@@ -64,7 +67,13 @@ def _switch_on(kind: str, args: argparse.Namespace) -> int:
         for agent in agents:
             say(_describe_stop(agent) if kind == "disabled" else _describe_hold(agent))
         undo = " ".join(filter(None, ("enable" if kind == "disabled" else "release", name)))
-        say(f"It lifts itself in {span(args.duration)}." if until else f"Undo with `axsupervisor {undo}`.")
+        if until != wanted_until:
+            say(f"{path} keeps its own end: it was there already, or cannot hold one.")
+        say(
+            f"It lifts itself in {span(round(until - began))}."
+            if until
+            else f"Undo with `axsupervisor {undo}`."
+        )
     if kind == "hold":
         return 0
     if agents is None:
@@ -80,7 +89,10 @@ def _switch_off(kind: str, args: argparse.Namespace) -> int:
         f"{paths.config_dir}/{entry}" for entry in entries if fold_name(entry).replace("@", "") == wanted
     ]
     for path in removed:
-        (os.rmdir if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+        is_directory = os.path.isdir(path) and not os.path.islink(path)
+        if is_directory and os.listdir(path):
+            raise Problem(f"the marker {path} is a directory with files in it; move or delete it yourself")
+        (os.rmdir if is_directory else os.unlink)(path)
     try:
         agents = _confirm(paths, name, time.time())
     except UsageError:
@@ -102,7 +114,8 @@ def _switch_off(kind: str, args: argparse.Namespace) -> int:
 
 
 def describe_state(agent: dict[str, Any]) -> str:
-    return agent["state"].replace("_", " ") + (f": {agent['why']}" if agent["why"] else ".")  # type: ignore[no-any-return]
+    state: str = agent["state"].replace("_", " ")
+    return f"{state}: {agent['why']}" if agent["why"] else f"{state}."
 
 
 def _invoker() -> str:
@@ -111,15 +124,23 @@ def _invoker() -> str:
     return f"uid {os.geteuid()}"
 
 
-def _write_marker(path: str, text: str) -> None:
+def _set_marker(path: str, reason: str | None, until: float | None) -> float | None:
+    """Returns when it lifts: never sooner than a marker that was there already."""
     make_directory(os.path.dirname(path), 0o755)
     try:
-        if not os.path.islink(path):  # a link is a marker already, and its target is not ours to write
-            write_atomically(path, text.encode(errors="replace"), 0o644)
+        if os.path.islink(path):  # its target is not ours to write
+            return None
+        if os.path.exists(path):
+            old_reason, old_until, _ = read_marker(read_small(path)[0].decode("utf-8-sig", "replace"))
+            if old_until is None or old_until > time.time():
+                reason, until = reason or old_reason, until and old_until and max(until, old_until)
+        write_atomically(path, write_marker(reason or "", until, _invoker()).encode(errors="replace"), 0o644)
     except OSError:
         # On a full disk there may be room for a name still, and the name is the switch.
         if not os.path.lexists(path):
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o644))
+        return None
+    return until
 
 
 def _confirm(paths: Paths, name: str | None, since: float) -> list[dict[str, Any]] | None:
@@ -142,6 +163,14 @@ def _check_configured(paths: Paths, name: str | None) -> None:
         return
     if name and name not in names:
         raise UsageError(f'there is no agent "{name}" in {paths.config_file}{suggestion(name, names)}')
+
+
+def _may_be_configured(paths: Paths, name: str | None) -> bool:
+    try:
+        _check_configured(paths, name)
+    except UsageError:
+        return False
+    return True
 
 
 def _end_leftovers(paths: Paths, *, quiet: bool) -> None:

@@ -115,6 +115,8 @@ class Agent:
     def may_run(self) -> bool:
         turn = self.turn
         self.read_switches()
+        if self.turn is turn and (self.shared.draining or self.is_removed or self.next_spec):
+            self.step(Event.STOP, "the agent was stopped before the turn began")
         return self.turn is turn and Effect.RUN in self.step(Event.PREPARED)
 
     def may_post(self) -> bool:
@@ -135,6 +137,7 @@ class Agent:
         self.state, effects = lifecycle.set_gate(self.state, gate)
         if Effect.KILL in effects:
             self._end_tree(self.spec.kill_grace)
+            self.last_stop.at = time.time()  # also when it overtakes a gentler stop
             self.delivery.pause()
         self.switchboard.record(switches, self.link.enabled_at)
         self._carry_out(effects, "a switch could not be understood")
@@ -192,6 +195,8 @@ class Agent:
         while queue:
             self.ledger.move(queue.popleft(), JobState.DROPPED, reason)
         self.holds.released = 0
+        if not self.runner.starts_ahead:  # only a turn could end its crash loop, and none is left
+            self.keeper.recovered()
         self.shared.mailbox.durable()  # now, or a crash could replay them
 
     def on_link_change(self) -> None:

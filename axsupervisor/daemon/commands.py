@@ -44,7 +44,7 @@ class Commands:
         await asyncio.wait(
             [self._fleet.shared.mailbox.durable()], timeout=0 if self._fleet.shared.mailbox.error else 1
         )
-        await _until(lambda: all(agent.state.phase is not Phase.STOPPING for agent in agents))
+        await _until(lambda: all(map(_has_settled, agents)))
         return [
             {
                 **snapshot.agent_snapshot(self._fleet, agent),
@@ -61,7 +61,7 @@ class Commands:
         agent.holds.pause(None)
         agent.link.credentials.retry_now()
         agent.restart(agent.next_spec or agent.spec, now=now)
-        await _until(lambda: agent.state.phase is not Phase.STOPPING)
+        await _until(lambda: _has_settled(agent))
         return snapshot.agent_snapshot(self._fleet, agent)
 
     async def wake(self, name: str) -> dict[str, Any]:
@@ -157,6 +157,10 @@ def _run_again(agent: Agent, job: Job) -> None:
     job.by_operator = True  # which counts as a person speaking
     job.lineage = job.lineage and replace(job.lineage, hops=0)
     agent.enqueue(job, "retried by the operator")
+
+
+def _has_settled(agent: Agent) -> bool:
+    return agent.state.phase is not Phase.STOPPING or agent.runner.pid in snapshot.survivors(agent)
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -1,7 +1,9 @@
 """All of a host's agents: adds, changes and removes them, and keeps each in its space."""
 
+import asyncio
 import os
 import time
+from functools import partial
 
 import structlog
 
@@ -29,6 +31,7 @@ class Fleet:
         self.agents: dict[str, Agent] = {}
         self.spaces: dict[str, Space] = {}
         self._seats: dict[Agent, Identity] = {}
+        self._leaving: dict[Agent, asyncio.Future[None]] = {}
         self._threads = Threads(shared.mailbox.history)
         self._backend = BackendPoller(shared, self.spaces, self.agents.values())
         self._marker_paths: set[str] = set()
@@ -66,6 +69,7 @@ class Fleet:
             agent = self.agents[name]
             if agent.is_removed or spec != (agent.next_spec or agent.spec) or (now and agent.next_spec):
                 agent.is_removed = False
+                self._leaving.pop(agent, None)
                 agent.switchboard.places = places_of(spec, self.shared.paths)
                 agent.restart(spec, now=now)
                 changes["changed"].append(name)
@@ -118,7 +122,7 @@ class Fleet:
         self._backend.first_look()
 
     def _on_link_change(self, agent: Agent) -> None:
-        if self.agents.get(agent.name) is not agent:
+        if self.agents.get(agent.name) is not agent or agent in self._leaving:
             return
         identity, seat = agent.ledger.record.identity, self._seats.get(agent)
         if identity != seat:
@@ -161,17 +165,25 @@ class Fleet:
                 twin.on_link_change()
 
     def _retire_removed(self, now: float) -> None:
-        for agent in [agent for agent in self.agents.values() if agent.is_removed]:
+        for agent in [
+            agent for agent in self.agents.values() if agent.is_removed and agent not in self._leaving
+        ]:
             if agent.state.phase is Phase.IDLE and not agent.runner.is_vacant:
                 agent.step(Event.STOP)
             elif agent.state.phase is Phase.IDLE and (
                 not agent.delivery.posts or now - agent.last_busy_at > _LAST_POSTS_S
             ):
                 self._unseat(agent)
-                del self.agents[agent.name]
                 agent.delivery.pause()
-                agent.log_file.close()
-                self.shared.processes.containment.release(agent.runner.tree)
-                self.shared.incidents.forget(agent.name)
-                self.shared.mailbox.durable()
-                log.info("agent_removed", agent=agent.name, queue_kept=len(agent.ledger.queue))
+                # It stays until the store has caught up, or adding it back would load a stale queue.
+                self._leaving[agent] = stored = self.shared.mailbox.durable()
+                stored.add_done_callback(partial(self._forget, agent))
+
+    def _forget(self, agent: Agent, stored: asyncio.Future[None]) -> None:
+        if self._leaving.get(agent) is stored:
+            del self._leaving[agent], self.agents[agent.name]
+            agent.delivery.pause()
+            agent.log_file.close()
+            self.shared.processes.containment.release(agent.runner.tree)
+            self.shared.incidents.forget(agent.name)
+            log.info("agent_removed", agent=agent.name, queue_kept=len(agent.ledger.queue))

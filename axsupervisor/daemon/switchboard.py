@@ -60,7 +60,8 @@ class Switchboard:
         lifted = [switch for key, switch in old.items() if key not in new]
         for switch in lifted:
             self._log_change(switch, now, is_on=False)
-        for switch in (switch for key, switch in new.items() if key not in old):
+        # Also when only its text changed: `command > marker` makes the file first and the reason later.
+        for switch in (switch for key, switch in new.items() if old.get(key) != switch):
             self._log_change(switch, now, is_on=True)
         for is_local in (True, False):
             on = [switch for switch in switches if _disables(switch, is_local)]

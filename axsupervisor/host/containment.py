@@ -137,14 +137,17 @@ class Subreaper(Containment):
     def members(self, trees: list[Tree], roots: set[int]) -> dict[Tree, list[int]]:
         by_tag = {self._tag(tree): tree for tree in trees}
         found = {tree: [tree.root] if tree.root else [] for tree in trees}
-        any_agent = next((tree for tree in trees if tree.is_agent), None)
+        by_session = {tree.session: tree for tree in trees if tree.session}
+        # An orphan that shed its tag is still some agent's, and ends with the first of them,
+        # unless strangers' orphans come here too.
+        has_strangers = bool(self._inherited) or os.getpid() == 1
+        any_agent = None if has_strangers else next((tree for tree in trees if tree.is_agent), None)
         # The kernel hands orphans to the main thread, which is also the only one that spawns.
         for orphan in set(_read_pids(f"/proc/self/task/{os.getpid()}/children")) - roots - self._inherited:
             tag = self._tag_of(orphan)
-            if tag in by_tag:
-                found[by_tag[tag]].append(orphan)
+            if tree := by_tag.get(tag) or by_session.get(_session_of(orphan) or 0):
+                found[tree].append(orphan)
             elif tag >> 32 != self._instance and any_agent and can_signal(orphan):
-                # One that shed its tag is still some agent's, so it ends with the first of them.
                 found[any_agent].append(orphan)
         for pids in found.values():
             for pid in pids:  # grows as it is read

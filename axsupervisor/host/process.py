@@ -85,6 +85,9 @@ class Child:
         self._close_when_sent = True
         self._flush()
 
+    def abandon_input(self) -> None:
+        self._close_stdin(reader_gone=False)
+
     def mark_input(self) -> None:
         self._sent_since_mark = 0
 
@@ -256,8 +259,13 @@ class Processes:
                     send_signal(pid, signal.SIGTERM)
             ending.seen.update(pids)
             given_up = self._loop.time() > ending.kill_at + 1 or pids == tree.survivors
-            if tree.root is None and (not pids or (given_up and not any(map(can_signal, pids)))):
-                tree.session, tree.survivors = None, pids
+            is_over = not pids or (given_up and not any(map(can_signal, pids)))
+            if is_over:
+                tree.survivors = pids
+            if is_over and tree.root:  # signals cannot reach it, but it may leave at the end of its input
+                self._children[tree.root][0].abandon_input()
+            if is_over and tree.root is None:
+                tree.session = None
                 del self._endings[tree]
                 ending.done.set_result(len(ending.seen) - len(pids))
         if self._endings and self._sweep_timer is None:

@@ -1,6 +1,7 @@
 """Off means off, for the whole process tree."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import JSONL, SHELL, is_alive, wait_for
+from tests.harness import BIN, JSONL, SHELL, is_alive, wait_for
 
 ESCAPER = f"{sys.executable} -S {Path(__file__).parents[1] / 'stubs' / 'escaper.py'}"
 
@@ -140,3 +141,57 @@ def test_disable_does_not_claim_success_from_a_frozen_daemon(host):
     host.process.send_signal(signal.SIGSTOP)
     assert "did not answer" in host.cli("disable", check=1).stderr
     assert (host.home / "disabled").exists()
+
+
+def test_stalled_log_reader_does_not_delay_a_kill(host, ax):
+    host.add_agent("scout", SHELL)
+    host.add_agent("chatty", JSONL)
+    os.mkfifo(host.root / "pipe")
+    with open(os.open(host.root / "pipe", os.O_RDONLY | os.O_NONBLOCK)):
+        host.start(wrapper=["sh", "-c", 'exec "$@" 2>pipe', "sh"])
+        start_escaping(host, "scout", "session")
+        host.answer(ax.say_many(["@chatty several lines of log for each"] * 300)[-1]["id"], 60)
+        host.cli("disable", "scout", check=0)
+    assert_nothing_runs(host, "scout")
+
+
+def test_orphan_of_a_wrapper_script_is_not_taken_for_an_agents(host):
+    host.add_agent("scout")
+    sidecar = "(until [ -e go ]; do sleep 0.02; done; setsid sleep 120 & echo $! > side) &"
+    host.start(wrapper=["sh", "-c", f'{sidecar} exec "$@"', "sh"])
+    (host.root / "go").touch()
+    orphan = psutil.Process(
+        int(wait_for(lambda: (host.root / "side").exists() and (host.root / "side").read_text()))
+    )
+    wait_for(lambda: orphan.ppid() in (1, host.process.pid))
+    host.ask("@scout hello")
+    host.cli("disable", check=0)
+    assert is_alive(orphan.pid)
+    orphan.kill()
+
+
+def test_process_that_signals_cannot_reach_is_named(host):
+    """As with a command that starts with sudo, under a daemon that is not root."""
+    (host.root / "sitecustomize.py").write_text(
+        "import os\ndef refuse(*args): raise PermissionError\nos.kill = os.killpg = refuse\n"
+    )
+    host.add_agent("scout", ["sleep", "120"], protocol="jsonl")
+    host.start(PYTHONPATH=str(host.root))
+    survivor = psutil.Process(wait_for(lambda: host.agent("scout")["pid"]))
+    assert f"sudo kill -9 {survivor.pid}" in host.cli("disable", check=1).stdout
+    assert host.wait_agent("scout", state="stopping", healthy=False)
+    survivor.kill()
+    assert host.wait_agent("scout", state="disabled")["healthy"]
+
+
+def test_disable_that_overtakes_a_restart_says_what_it_did(host):
+    host.add_agent("scout", SHELL)
+    host.start()
+    start_escaping(host, "scout", "session")
+    host.say("@scout echo queued")
+    host.wait_agent("scout", queued=1)
+    restart = [BIN / "axsupervisor", "restart", "scout", "--now"]
+    with subprocess.Popen(restart, env=host.env, stdout=subprocess.DEVNULL):
+        host.wait_agent("scout", state="stopping")
+        report = host.cli("disable", "scout", check=0).stdout
+    assert "ended 0" not in report and "dropped 1 mention." in report

@@ -1,9 +1,11 @@
 """The daemon's own start, reload and end."""
 
+import contextlib
 import json
 import os
 import signal
 import socket
+import sqlite3
 import stat
 
 import pytest
@@ -181,3 +183,34 @@ def test_two_agents_with_one_identity_answer_once(host, ax):
     asked = host.say("@scout hi")
     assert host.ask("@scout next") == "next" and len(ax.replies(asked)) == 1
     assert "both would answer" in host.cli("status", check=1).stdout
+
+
+def test_claimed_mention_does_not_start_after_sigterm(host):
+    host.add_agent("scout", SHELL, turn_timeout="1s")
+    host.start()
+    host.say("@scout trap '' TERM; sleep 120")
+    claimed = host.say("@scout touch began; echo ran")  # it waits while the first is given its grace
+    host.wait_event("mention_failed")
+    assert host.stop() == 0 and not (host.workdir("scout") / "began").exists()
+    host.agents["scout"]["turn_timeout"] = "1m"
+    host.start()
+    assert host.answer(claimed) == "ran"
+
+
+def test_drop_holds_when_the_agent_is_removed_and_added_while_the_store_stalls(host):
+    host.add_agent("scout", SHELL)
+    host.start()
+    host.cli("hold", check=0)
+    host.say("@scout touch ran")
+    host.wait_agent("scout", queued=1)
+    host.cli("hold", check=0)  # which also waits for the store
+    with contextlib.closing(sqlite3.connect(host.paths.store, isolation_level=None)) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        host.cli("disable", check=0)
+        for agents in ({}, host.agents):
+            host.agents = agents
+            host.write_config()
+            host.cli("reload", check=0)
+    for command in ("enable", "release"):
+        host.cli(command, check=0)
+    assert host.ask("@scout echo nothing in $(ls)") == "nothing in"

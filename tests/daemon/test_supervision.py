@@ -130,3 +130,16 @@ def test_jsonl_retry_at_puts_the_mention_back(host):
     wait_for((host.workdir("scout") / "refused").exists)
     host.cli("wake", "scout", check=0)
     assert host.answer(asked) == "now"
+
+
+def test_crash_loop_of_a_per_turn_agent_ends_with_its_queue(host):
+    script = host.root / "agent"
+    script.write_text("no first line\n")
+    script.chmod(0o755)
+    host.add_agent("scout", [str(script)])
+    host.start()
+    host.say("@scout hi")
+    host.wait_problem("scout", "crash_loop")
+    host.cli("disable", check=0)
+    host.cli("enable", check=0)
+    assert host.wait_agent("scout", state="idle")["healthy"]

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import time
 
 import pytest
@@ -202,3 +203,44 @@ def test_root_does_not_show_a_private_file_that_a_marker_links_to(host):
     os.lchown(host.home / ".link", 65534, 65534)
     (host.home / ".link").rename(host.home / "disabled")
     assert host.wait_agent("scout", state="disabled")["disabled_by"][0]["reason"] == ""
+
+
+def test_timed_disable_never_shortens_a_marker(host):
+    host.add_agent("scout")
+    host.add_agent("other")
+    host.start()
+    host.cli("disable", "scout", "--reason", "leaks data", check=0)
+    (host.home / "disabled.other/note").mkdir(parents=True)
+    for name in host.agents:
+        assert "lifts itself" not in host.cli("disable", name, "--for", "1s", check=0).stdout
+    assert [(each["reason"], each["until"]) for each in host.agent("scout")["disabled_by"]] == [
+        ("leaks data", None)
+    ]
+    assert "delete it yourself" in host.cli("enable", "other", check=1).stderr
+
+
+def test_reason_written_after_the_marker_is_recorded(host):
+    host.add_agent("scout")
+    host.start()
+    with (host.home / "disabled").open("w") as marker:
+        host.wait_event("switch_on", reason="")
+        marker.write("runaway")
+    host.wait_event("switch_on", reason="runaway")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS refuses such names")
+def test_marker_name_that_is_not_utf8_is_shown(host):
+    host.add_agent("scout")
+    host.start()
+    (host.home / os.fsdecode(b"disabled.r\xe9viewer")).touch()
+    assert "viewer matches no agent" in host.cli("status", check=0).stdout
+
+
+def test_marker_is_kept_for_an_agent_in_a_config_that_is_broken(host):
+    host.add_agent("scout")
+    host.start()
+    host.add_agent("later")
+    host.settings["typo"] = 1
+    host.write_config()
+    assert "has not loaded later" in host.cli("disable", "later", check=1).stderr
+    assert (host.home / "disabled.later").exists()
