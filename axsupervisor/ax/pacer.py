@@ -10,6 +10,7 @@ from axsupervisor.core.pacing import Ceilings, RateWindow
 
 Saved = tuple[float, list[float]]  # blocked until, and recent requests, in Unix seconds
 _START_S = 10.0  # a start's few requests are always saved, since a restart loop adds them up
+_TRIP_S = 1.0  # a request is saved as it begins, and reaches aX later
 
 
 class Pacer:
@@ -65,5 +66,5 @@ class Pacer:
     def _remember(self, key: str) -> None:
         window, now = self._windows[key], time.monotonic()
         shift = time.time() - now
-        stamps = (*window.stamps, *[now] * window.under_way)
+        stamps = (*window.stamps, *[now + _TRIP_S] * window.under_way)
         self._save(key, (window.blocked_until + shift, [round(each + shift, 2) for each in stamps]))
