@@ -27,7 +27,7 @@ def burst(product):
 
 def fifty_agents(product):
     starts = []
-    for _ in range(2 if product.label == Listen.label else 4):
+    for _ in range(0 if product.label == Listen.label else 4):  # it is far the slowest to start
         with rig.running(product) as (_, start_s):
             starts.append(start_s)
     with rig.running(product) as (processes, start_s):

@@ -137,9 +137,10 @@ def running(product):
     finally:
         for process in processes:
             process.terminate()
+        deadline = time.monotonic() + (30 if product.label == Ours.label else 2)
         for process in processes:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(10)
+                process.wait(max(0, deadline - time.monotonic()))
             process.kill()
             process.wait()
         product.ax.cut_streams()

@@ -35,6 +35,9 @@ class _Event(Struct):
     attachments: list[Any] | None = None
 
 
+_EVENT_DECODER = msgspec.json.Decoder(_Event)
+
+
 class Row(Struct):
     """A message as listings give it."""
 
@@ -96,7 +99,10 @@ def parse_time(text: str) -> float:
 
 
 def parse_message_event(data: str, space_id: str) -> Message:
-    event = convert(loads(data), _Event)
+    try:
+        event = _EVENT_DECODER.decode(data)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):  # the slower way mends broken characters
+        event = convert(loads(data), _Event)
     is_agent = event.author.type == "agent"
     author_id = (event.agent_id if is_agent else None) or event.author.id or ""
     return Message(

@@ -73,6 +73,7 @@ class Job(Struct, eq=False):
     cost_usd: float = 0.0
     input_tokens: int = 0
     output_tokens: int = 0
+    post_id: str = ""  # chosen as a turn starts, for whichever of its reply and its notice gets posted
     refused_reply: str = ""  # kept when aX refuses it for good
     history: list[Step] = []
 

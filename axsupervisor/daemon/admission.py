@@ -85,13 +85,16 @@ class Admission:
             listens = (
                 agent.spec.mode == "event_listener" and agent.can_take_work and agent.state.gate is Gate.OPEN
             )
-            if listens and age_s < _PING_LIFE_S:
+            is_waiting = agent.holds.over_budget or agent.holds.is_paused
+            if listens and not is_waiting and age_s < _PING_LIFE_S:
                 ledger.add(job, JobState.POSTING, "a contact-mode ping, answered by the daemon")
                 agent.delivery.reply(job, token)
             else:
                 ledger.add(
                     job, JobState.SKIPPED, "a contact-mode ping, when the agent was not listening live"
                 )
+        elif agent.link.identity and agent.threads.pings.is_answer(message, agent.link.identity.agent_id):
+            ledger.add(job, JobState.SKIPPED, "an answer to this agent's own contact-mode ping")
         elif age_s > MAX_AGE_S:
             ledger.add(job, JobState.EXPIRED, "it was over 24 hours old when the daemon heard of it")
         elif len(ledger.queue) >= agent.spec.max_queue:

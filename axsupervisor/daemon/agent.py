@@ -30,6 +30,7 @@ from axsupervisor.host.markers import Scan
 
 log = structlog.get_logger()
 _FIRST_CONTROL_WAIT_S = 2.0
+_AFTER_REPLY_S = 0.003
 _FAILURES_TO_REPORT = 3
 
 
@@ -76,7 +77,7 @@ class Agent:
     def start(self, scan: Scan) -> None:
         history = self.shared.mailbox.history
         for job in history.jobs_in(self.name, JobState.RUNNING):
-            ActiveTurn(self, job).interrupt("the daemon ended during the turn")
+            ActiveTurn(self, job).interrupt("the daemon ended during the turn", after_crash=True)
         self.review_parked(parked=self.ledger.record.loop_broken)
         self.keeper.check(self.runner)
         self.holds.check_budget(self.spec)
@@ -227,6 +228,9 @@ class Agent:
             self._apply_next_spec()
             return
         wants_process = self.runner.starts_ahead and self.runner.is_vacant and self.keeper.may_start
+        if wants_process and (wait_s := self.last_busy_at + _AFTER_REPLY_S - time.monotonic()) > 0:
+            wants_process = False  # a start would hold up the reply that is on its way out
+            asyncio.get_running_loop().call_later(wait_s, self.advance)
         if not (self.ledger.queue or wants_process) or not self.link.signed_in or self._awaits_control():
             return
         if wants_process:

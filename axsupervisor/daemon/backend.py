@@ -54,8 +54,6 @@ class BackendPoller:
 
     def _take_first_look(self) -> None:
         self._first_look_due = False
-        if self._shared.draining:  # no turn is left to start, and the store may be closed
-            return
         for space in self._spaces.values():
             unread = [
                 each

@@ -32,6 +32,10 @@ _CLOCK_ERROR_S = 2.0
 _TRIES_BEFORE_BLAMING_THE_TEXT = 15
 
 
+def new_post_id() -> str:
+    return os.urandom(12).hex()
+
+
 class Delivery:
     def __init__(self, shared: Shared, ledger: Ledger, link: Link, on_room: Callable[[], None]) -> None:
         self._shared = shared
@@ -49,21 +53,25 @@ class Delivery:
     def _client(self) -> Client:
         return self._link.client
 
-    def reply(self, job: Job, text: str) -> None:
+    def reply(self, job: Job, text: str, *, must_sync: bool = False) -> None:
+        """Posting need not wait for the disk's sync: a turn that a power cut makes the store forget the
+        end of is not run again, and its notice finds the reply's marker in the thread."""
         text = self._shared.secrets.redact(text.replace("\0", "")).strip("\r\n").rstrip()
-        self._add(job, PostKind.REPLY, split_reply(text))
+        self._add(job, PostKind.REPLY, split_reply(text), must_sync=must_sync)
 
-    def tell_asker(self, job: Job, notice: str) -> None:
+    def tell_asker(self, job: Job, notice: str, *, after_crash: bool = False) -> None:
         """A person gets a short notice. An agent gets only a status, which cannot wake it."""
-        self._add(job, PostKind.ERROR_STATUS if job.message.author.is_agent else PostKind.NOTICE, [notice])
+        kind = PostKind.ERROR_STATUS if job.message.author.is_agent else PostKind.NOTICE
+        self._add(job, kind, [notice], must_sync=True).maybe_sent = after_crash
 
-    def _add(self, job: Job, kind: PostKind, texts: list[str]) -> None:
-        post_id = os.urandom(12).hex()
+    def _add(self, job: Job, kind: PostKind, texts: list[str], *, must_sync: bool) -> Post:
+        post_id, job.post_id, mailbox = job.post_id or new_post_id(), "", self._shared.mailbox
         post = Post(job, kind, {f"{post_id}:{number}": text for number, text in enumerate(texts)})
         self.posts.append(post)
-        self._shared.mailbox.add_post(post)
-        self._stored = self._shared.mailbox.durable()
+        mailbox.add_post(post)
+        self._stored = mailbox.durable() if must_sync else mailbox.committed()
         self.resume()
+        return post
 
     def resume(self) -> None:
         if self.posts and (self.task is None or self.task.done()):
@@ -102,7 +110,8 @@ class Delivery:
 
     async def _deliver(self, post: Post) -> None:
         link, message = self._link, post.job.message
-        link.check_gate()
+        if post.maybe_sent:  # a post has its own gate, but a look at the thread has none
+            link.check_gate()
         if post.kind is PostKind.ERROR_STATUS:
             await self._client.report(link.status_fields(message.id, "error"), link.check_gate, owed=True)
             self._close(post, JobState.ANSWERED)

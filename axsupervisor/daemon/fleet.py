@@ -89,7 +89,8 @@ class Fleet:
 
     def read_switches(self) -> None:
         scan = self.shared.local_switches.scan()
-        changed = [agent for agent in self.agents.values() if agent.switchboard.differs(scan)]
+        is_blank = scan.is_blank(self._pause_dirs, self._marker_paths)
+        changed = [agent for agent in self.agents.values() if agent.switchboard.differs(scan, is_blank)]
         for agent in changed:
             agent.kill_if_off(scan)
         for agent in changed:

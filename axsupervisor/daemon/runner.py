@@ -148,7 +148,11 @@ class Runner:
             await asyncio.shield(self._vacant)
 
     def start(
-        self, identity: Identity | None, turn: Turn, on_report: Callable[[Report], None]
+        self,
+        identity: Identity | None,
+        turn: Turn,
+        on_report: Callable[[Report], None],
+        input_after: asyncio.Future[None] | None = None,
     ) -> asyncio.Future[Outcome | NotDelivered]:
         """Hand over the mention, straight after `make_room`. Raises as `launch` does."""
         if self._child is None:
@@ -157,6 +161,8 @@ class Runner:
         outcome = self._outcome = asyncio.get_running_loop().create_future()
         self._on_report = on_report
         self._child.mark_input()
+        if input_after and not input_after.done():
+            input_after.add_done_callback(self._child.hold_input())
         self._set_deadline(self.spec.turn_timeout, self._time_out)
         self._carry_out(self._adapter.begin(turn))
         return outcome

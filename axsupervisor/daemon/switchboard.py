@@ -29,8 +29,8 @@ class Switchboard:
     def switches(self) -> tuple[Switch, ...]:
         return self._ledger.record.switches
 
-    def differs(self, scan: Scan) -> bool:
-        return bool(self.settling_until) or scan.switches(self.places) != self.local
+    def differs(self, scan: Scan, is_blank: bool) -> bool:
+        return bool(self.settling_until) or self.local != (() if is_blank else scan.switches(self.places))
 
     def look(self, scan: Scan | None) -> tuple[Switch, ...]:
         """All that are on, local ones first. Without a scan, the last one stands."""

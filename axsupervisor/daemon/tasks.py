@@ -9,9 +9,12 @@ class Tasks:
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
         self.on_error = on_error
         self._running: set[asyncio.Task[None]] = set()
+        self._is_closed = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
+        if self._is_closed:  # a timer that fired late, when the store may be closed
+            task.cancel()
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task
@@ -22,6 +25,7 @@ class Tasks:
             self.on_error(error)
 
     async def cancel_all(self) -> None:
+        self._is_closed = True
         for task in self._running:
             task.cancel()
         if self._running:

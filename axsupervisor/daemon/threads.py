@@ -6,6 +6,7 @@ from typing import NamedTuple
 from axsupervisor.ax.client import Client
 from axsupervisor.ax.errors import AxError
 from axsupervisor.core.model import Lineage, Message
+from axsupervisor.core.pings import SentPings
 from axsupervisor.core.routing import descend
 from axsupervisor.store.history import History
 
@@ -24,8 +25,10 @@ class Threads:
         self._history = history
         self._seen: OrderedDict[str, _Seen] = OrderedDict()
         self.heard_count = 0
+        self.pings = SentPings()
 
     def remember(self, message: Message, *, live: bool = False) -> None:
+        self.pings.notice(message)
         if live or message.id not in self._seen:
             self.heard_count += live
             self._seen[message.id] = _Seen(

@@ -19,6 +19,7 @@ from axsupervisor.core.replies import is_silence
 from axsupervisor.core.routing import prompt_of
 from axsupervisor.core.text import one_line
 from axsupervisor.daemon import attachments
+from axsupervisor.daemon.delivery import new_post_id
 from axsupervisor.daemon.runner import NotDelivered
 from axsupervisor.host.accounts import find_account
 from axsupervisor.protocols.base import (
@@ -93,8 +94,15 @@ class ActiveTurn:
     ) -> Outcome | NotDelivered | None:
         agent, job, mailbox = self._agent, self.job, self._shared.mailbox
         self._count(+1)
+        job.post_id = new_post_id()
         self._ledger.move(job, JobState.RUNNING, f"attempt {job.attempt}" if job.attempt > 1 else "")
-        await mailbox.durable()
+        # A text agent's start overlaps the disk's sync, and only its prompt waits for that.
+        starts_early = agent.spec.protocol == "text" and agent.runner.is_vacant
+        if starts_early:
+            await mailbox.committed()
+        synced = mailbox.durable()
+        if not starts_early:
+            await synced
         identity = agent.link.identity
         prompt = prompt_of(job.message.content, identity.handle if identity else agent.name)
         conversation = (
@@ -106,7 +114,7 @@ class ActiveTurn:
             return None
         agent.progress.began(job)
         try:
-            outcome = await agent.runner.start(identity, turn, self._on_report)
+            outcome = await agent.runner.start(identity, turn, self._on_report, input_after=synced)
             if isinstance(outcome, ConversationLost):
                 self._ledger.note(job, "conversation lost", "it starts afresh")
                 mailbox.forget_conversation(agent.name, thread_id)
@@ -176,7 +184,7 @@ class ActiveTurn:
                     agent.progress.ended("skipped")
                 else:
                     self._ledger.move(job, JobState.POSTING)
-                    agent.delivery.reply(job, text)
+                    agent.delivery.reply(job, text, must_sync=agent.spec.rerun_interrupted)
                     agent.progress.ended("completed")
             case NotDelivered():
                 self.unclaim("its process ended before reading it")
@@ -200,11 +208,11 @@ class ActiveTurn:
         self._agent.progress.ended(None if self.job.message.author.is_agent else "error")
         self._agent.turn_failed(reason)
 
-    def interrupt(self, why: str) -> None:
+    def interrupt(self, why: str, *, after_crash: bool = False) -> None:
         agent, job = self._agent, self.job
         agent.progress.ended(None)
         if agent.spec.rerun_interrupted and job.attempt < _MAX_AUTOMATIC_ATTEMPTS:
             agent.put_back(job, f"cut short ({why}); rerun_interrupted runs it again")
         else:
             self._ledger.move(job, JobState.INTERRUPTED, why)
-            agent.delivery.tell_asker(job, CUT_SHORT_NOTICE)
+            agent.delivery.tell_asker(job, CUT_SHORT_NOTICE, after_crash=after_crash)

@@ -102,6 +102,12 @@ class Scan:
             found += environment.of(name)
         return found
 
+    def is_blank(self, pause_dirs: Iterable[str], markers: Iterable[str]) -> bool:
+        """Whether there is no switch of any kind, as is usual, so that no agent needs a look of its own."""
+        listings = (self._own, *map(self._pauses, pause_dirs))
+        has_markers = any(self._marker(path, Gate.DISABLED) for path in markers)
+        return not (self._environments or has_markers) and all(each is _NOTHING for each in listings)
+
     def without_effect(self, names: Iterable[str]) -> list[str]:
         """Markers and settings that stop no agent: probably typos."""
         if not (self._own.entries or self._environments or any(p.entries for p in self._pause_dirs.values())):

@@ -47,7 +47,7 @@ class Child:
         self._unsent = bytearray()
         self._sent_since_mark = 0
         self._close_when_sent = False
-        self._joined = not wait_to_join
+        self._holds = int(wait_to_join)
         self._unread_at_close = 0
         self.started_at = time.monotonic()
         ours: list[int] = []
@@ -72,8 +72,16 @@ class Child:
             self._listen(descriptor)
 
     def joined(self) -> None:
-        self._joined = True
         self._unsent[:0] = b"\n"
+        self._release_input()
+
+    def hold_input(self) -> Callable[[object], None]:
+        """Nothing is written until the result is called."""
+        self._holds += 1
+        return self._release_input
+
+    def _release_input(self, cause: object = None) -> None:
+        self._holds -= 1
         self._flush()
 
     def send(self, data: bytes) -> None:
@@ -100,7 +108,7 @@ class Child:
         return len(self._unsent)
 
     def _flush(self) -> None:
-        if self._stdin is None or not self._joined:
+        if self._stdin is None or self._holds:
             return
         try:
             if self._unsent:

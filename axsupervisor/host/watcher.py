@@ -6,6 +6,7 @@ An event is only a wake-up: the daemon rereads everything, and does so every sec
 import asyncio
 import contextlib
 import os
+import stat
 from collections.abc import Callable, Iterable
 
 from watchdog import events
@@ -46,7 +47,7 @@ class Watcher(events.FileSystemEventHandler):
 
     def watch(self, directories: Iterable[str]) -> str | None:
         """Watch just these, mending watches that have gone deaf. Returns what could not be watched."""
-        wanted = {_identify(directory) for directory in directories}
+        wanted = {self._identify(directory) for directory in directories}
         if self._observer is None or not self._observer.is_alive():
             self.close()
             self._observer = Observer()
@@ -71,14 +72,14 @@ class Watcher(events.FileSystemEventHandler):
             with contextlib.suppress(OSError):
                 self._observer.stop()
 
-
-def _identify(directory: str) -> tuple[str, int, int]:
-    """The directory, or while it is missing its nearest ancestor, where its creation will show."""
-    path = os.path.realpath(directory)
-    while not os.path.isdir(path):
-        path = os.path.dirname(path)
-    try:
-        status = os.stat(path)
-    except OSError:
-        return path, 0, 0
-    return path, status.st_dev, status.st_ino
+    def _identify(self, path: str) -> tuple[str, int, int]:
+        """The directory, or while it is missing its nearest ancestor, where its creation will show."""
+        while True:
+            with contextlib.suppress(OSError):
+                if stat.S_ISDIR((status := os.stat(path)).st_mode):
+                    break
+            path = os.path.dirname(path)
+        identity = status.st_dev, status.st_ino
+        # A watch follows its directory, so one that has it already will do under any name.
+        known = next((key for key in self._watches if key[1:] == identity), None)
+        return known or (os.path.realpath(path), *identity)

@@ -38,6 +38,7 @@ class Mailbox:
         self._writer = Writer(connection, on_result)
         self.history = History(open_reader(path))
         self.durable = self._writer.durable
+        self.committed = self._writer.committed
         # Jobs that the reader may not see yet, each with the statement that writes it.
         self._unwritten: set[tuple[str, str]] = set()
         self._unwritten_order: deque[tuple[int, tuple[str, str]]] = deque()
@@ -80,7 +81,13 @@ class Mailbox:
         self._writer.write("DELETE FROM outbox WHERE marker = ?", marker)
 
     def save_record(self, agent: str, record: AgentRecord) -> None:
-        self._writer.write("REPLACE INTO agents VALUES (?, ?, ?)", agent, record.cursor, encode(record))
+        self._writer.write(
+            "REPLACE INTO agents VALUES (?, ?, ?)",
+            agent,
+            record.cursor,
+            encode(record),
+            replacing=("agent", agent),
+        )
 
     def save_conversation(self, agent: str, thread_id: str, conversation: str, now: float) -> None:
         self._writer.write(
@@ -94,10 +101,12 @@ class Mailbox:
         self._writer.write("INSERT INTO switch_changes (agent, change) VALUES (?, ?)", agent, encode(change))
 
     def save_note(self, key: str, value: object) -> None:
-        self._writer.write("REPLACE INTO notes VALUES (?, ?)", key, encode(value))
+        self._writer.write("REPLACE INTO notes VALUES (?, ?)", key, encode(value), replacing=("note", key))
 
     def prune(self, keep: int, now: float) -> None:
         """Delete a bounded number of the oldest finished rows, always more than were added."""
+        if self.error:
+            return
         write, limit = self._writer.write, _PRUNE_BATCH + 2 * self._added_since_prune
         self._added_since_prune = 0
         over_count = "SELECT max(position) - ? FROM mentions"
@@ -109,6 +118,7 @@ class Mailbox:
             "DELETE FROM switch_changes WHERE position <= (SELECT max(position) - ? FROM switch_changes)",
             _MAX_SWITCH_CHANGES,
         )
+        self.durable()  # which keeps this slow work on the writer's thread
 
     def close(self) -> None:
         self.history.close()

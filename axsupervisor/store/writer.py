@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 Statement = tuple[str, Sequence[object]]
+Batch = dict[object, Statement]  # in order
 _LAZY_S = 0.05
 _SYNC_AFTER_S = 0.005
 _RETRY_S = 0.5
@@ -29,21 +30,22 @@ class Writer:
         self._journal = _Journal(connection)
         self._on_result = on_result
         self._loop = asyncio.get_running_loop()
-        self._pending: list[Statement] = []
+        self._pending: Batch = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._sync_wanted = False
-        self._writing: tuple[list[Statement], list[asyncio.Future[None]]] | None = None
+        self._writing: tuple[Batch, list[asyncio.Future[None]], int] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._batches: queue.SimpleQueue[tuple[list[Statement], bool] | None] = queue.SimpleQueue()
+        self._batches: queue.SimpleQueue[tuple[Batch, bool] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_batches, name="store", daemon=True)
         self._thread.start()
         self.error: sqlite3.Error | None = None
         self.queued_count = 0
         self.committed_count = 0
 
-    def write(self, sql: str, *values: object) -> None:
-        self._pending.append((sql, values))
+    def write(self, sql: str, *values: object, replacing: object = None) -> None:
+        """A waiting statement with the same `replacing` is left out, so that a stalled disk costs little."""
         self.queued_count += 1
+        self._pending[replacing or self.queued_count] = sql, values
         if self._timer is None and self._writing is None:
             self._submit_after(_LAZY_S)
 
@@ -66,8 +68,8 @@ class Writer:
         )
         if not is_quick or self._journal.commit(self._pending, sync=False):
             return self.durable()
-        self.committed_count += len(self._pending)
-        self._pending, self._sync_wanted = [], True
+        self.committed_count = self.queued_count
+        self._pending, self._sync_wanted = {}, True
         self._submit_after(_SYNC_AFTER_S)
         done = self._loop.create_future()
         done.set_result(None)
@@ -80,21 +82,21 @@ class Writer:
 
     def _submit(self) -> None:
         self._submit_after(None)
-        self._writing = self._pending, self._waiters
+        self._writing = self._pending, self._waiters, self.queued_count
         self._batches.put((self._pending, self._sync_wanted))
-        self._pending, self._waiters, self._sync_wanted = [], [], False
+        self._pending, self._waiters, self._sync_wanted = {}, [], False
 
     def _finished(self, error: sqlite3.Error | None) -> None:
         assert self._writing
-        (statements, waiters), self._writing = self._writing, None
+        (statements, waiters, count), self._writing = self._writing, None
         has_changed, self.error = error or self.error, error
         if error:
-            self._pending[:0] = statements
+            self._pending = statements | self._pending
             self._waiters[:0] = [waiter for waiter in waiters if not waiter.done()]
             self._sync_wanted = True
             self._submit_after(_RETRY_S)
         else:
-            self.committed_count += len(statements)
+            self.committed_count = count
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
@@ -130,7 +132,7 @@ class _Journal:
         self._changes_at_checkpoint = connection.total_changes
         connection.execute("PRAGMA wal_autocheckpoint=0")  # a checkpoint syncs, so not on just any commit
 
-    def commit(self, statements: list[Statement], *, sync: bool) -> sqlite3.Error | None:
+    def commit(self, statements: Batch, *, sync: bool) -> sqlite3.Error | None:
         connection = self._connection
         try:
             if sync is not self._syncs:
@@ -138,7 +140,7 @@ class _Journal:
                 self._syncs = sync
             before = connection.total_changes
             connection.execute("BEGIN IMMEDIATE")
-            for statement in statements:
+            for statement in statements.values():
                 connection.execute(*statement)
             if sync and self._changes_at_sync != before == connection.total_changes:
                 connection.execute(*_TOUCH)
@@ -156,7 +158,7 @@ class _Journal:
             with contextlib.suppress(sqlite3.Error):  # the next commit reports a full or failing disk
                 self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
             # The first commit after a checkpoint syncs the log's header, so it is made on this thread.
-            self.commit([_TOUCH], sync=False)
+            self.commit({0: _TOUCH}, sync=False)
             self._changes_at_checkpoint = self._connection.total_changes
 
     def close(self) -> None:

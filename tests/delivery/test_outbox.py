@@ -1,8 +1,10 @@
+import contextlib
+import sqlite3
 import sys
 
 import pytest
 
-from tests.harness import JSONL, wait_for
+from tests.harness import JSONL, SHELL, wait_for
 
 POSTS = {"path": "/api/v1/messages", "method": "POST"}
 LONG = "@scout !send('reply', text='\\n'.join(f'line {n:05}' for n in range(2500)))"
@@ -187,3 +189,21 @@ def test_under_routing_only_just_replies_that_address_an_agent_are_posted(host, 
     assert host.ask("@scout over to @peer") == "over to @peer"
     assert len(seen.answers()) == 1
     assert ["routing-only" in each["summary"] for each in host.events("mention_dropped")] == [True] * 4
+
+
+def test_turn_whose_end_a_power_cut_forgot_gets_no_notice_on_top_of_its_reply(host, ax):
+    host.add_agent("scout", SHELL)
+    host.start()
+    asked = host.say("@scout touch began; until [ -e go ]; do sleep 0.02; done; echo once")
+    wait_for((host.workdir("scout") / "began").exists)
+    synced = sqlite3.connect(":memory:")
+    with contextlib.closing(sqlite3.connect(host.paths.store)) as store:
+        store.backup(synced)
+    (host.workdir("scout") / "go").touch()
+    host.answer(asked)
+    host.kill()
+    with contextlib.closing(synced), contextlib.closing(sqlite3.connect(host.paths.store)) as store:
+        synced.backup(store)
+    host.start()
+    assert host.ask("@scout echo next") == "next"
+    assert host.events("mention_interrupted") and [row["content"] for row in ax.replies(asked)] == ["once"]
