@@ -15,13 +15,14 @@ import httpx
 import msgspec
 
 from axsupervisor import __version__
+from axsupervisor.ax.connection import Connection, append_capped
 from axsupervisor.ax.errors import AxError
 from axsupervisor.core.errors import ConfigError
 from axsupervisor.core.jsondata import loads
 from axsupervisor.core.server_clock import ServerClock
 from axsupervisor.core.text import one_line
 
-MAX_ANSWER_BYTES = 32 * 2**20
+_MAX_IDLE = 24
 _FLOOD_BLOCK_S = 600.0
 _KEEP_ALIVE = httpx.Limits(keepalive_expiry=50)
 _USER_AGENT = f"axsupervisor/{__version__}"
@@ -44,22 +45,30 @@ class Http:
         self._tls = _tls_context(base_url, ca_file)
         self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
         self._urls: dict[str, httpx.URL] = {}
-        # One connection each, newest first: httpx's own pool slows with every connection that it holds.
-        # Bare transports, since a client's cookies, redirects and auth are unwanted and cost a fifth more.
-        self._idle = [self._new_transport()]
+        # Newest first, and one connection each: httpx's own pool slows with every connection that it holds.
+        self._idle = [self._new_connection()]
 
-    def _new_transport(self) -> httpx.AsyncHTTPTransport:
+    def _new_connection(self) -> Connection:
         try:
-            return httpx.AsyncHTTPTransport(self._tls, proxy=self._proxy, limits=_KEEP_ALIVE)
+            # A bare transport: a client's cookies, redirects and auth are unwanted, and cost a fifth more.
+            transport = httpx.HTTPTransport(self._tls, proxy=self._proxy, limits=_KEEP_ALIVE)
         except (ImportError, ValueError, httpx.InvalidURL):
             raise ConfigError(
                 "the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used; "
                 "give an http:// proxy, or unset it"
             ) from None
+        return Connection(transport, self._keep)
+
+    def _keep(self, connection: Connection) -> None:
+        if len(self._idle) < _MAX_IDLE:
+            self._idle.append(connection)
+        else:
+            connection.close()
 
     def new_client(self) -> httpx.AsyncClient:
         """For one long transfer."""
-        return httpx.AsyncClient(transport=self._new_transport(), headers={"User-Agent": _USER_AGENT})
+        transport = httpx.AsyncHTTPTransport(self._tls, proxy=self._proxy)
+        return httpx.AsyncClient(transport=transport, headers={"User-Agent": _USER_AGENT})
 
     def now(self) -> float:
         """The time by aX's clock."""
@@ -86,17 +95,13 @@ class Http:
         async with self._lanes[lane]:
             if last_check:
                 last_check()
-            transport = self._idle.pop() if self._idle else self._new_transport()
-            asked_at = time.time()
-            try:
-                with self.translating_errors():
-                    async with asyncio.timeout(lane.value[1]):
-                        request = httpx.Request(method, self._url(path), headers=headers, content=content)
-                        response = await transport.handle_async_request(request)
-                        response.request = request
-                        body = await read_capped(response)
-            finally:
-                self._idle.append(transport)
+            request = httpx.Request(method, self._url(path), headers=headers, content=content)
+            connection = self._idle.pop() if self._idle else self._new_connection()
+            asked_at, limit_s = time.time(), lane.value[1]
+            answer = connection.send(request, limit_s)
+            with self.translating_errors():
+                async with asyncio.timeout(limit_s):
+                    response, body = await answer
         if not self.clock.is_precise:
             with contextlib.suppress(KeyError, ValueError):
                 second = parsedate_to_datetime(response.headers["date"]).timestamp()
@@ -118,7 +123,8 @@ class Http:
         if path not in self._urls:
             if len(self._urls) > 2000:
                 self._urls.clear()
-            self._urls[path] = httpx.URL(self.base_url + path)
+            with self.translating_errors():
+                self._urls[path] = httpx.URL(self.base_url + path)
         return self._urls[path]
 
     @contextlib.contextmanager
@@ -166,18 +172,16 @@ class Http:
             retry_after_s=_retry_after(response, fields),
         )
 
-    async def close(self) -> None:
+    def close(self) -> None:
         while self._idle:
-            await self._idle.pop().aclose()
+            self._idle.pop().close()
 
 
 async def read_capped(response: httpx.Response) -> bytes:
     body = bytearray()
     try:
         async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) > MAX_ANSWER_BYTES:
-                raise AxError(f"aX's answer is over {MAX_ANSWER_BYTES >> 20} MiB", maybe_applied=True)
+            append_capped(body, chunk)
     finally:
         await response.aclose()
     return bytes(body)

@@ -21,7 +21,7 @@ async def open_http(config: Config, paths: Paths) -> AsyncIterator[Http]:
     try:
         yield http
     finally:
-        await http.close()
+        http.close()
 
 
 @contextlib.asynccontextmanager

@@ -176,7 +176,7 @@ class Daemon:
             shared.mailbox.save_note("clock_offset", shared.http.clock.offset_s)
             await asyncio.wait([shared.mailbox.durable()], timeout=3)
         shared.mailbox.close()
-        await shared.http.close()
+        shared.http.close()
         log.info("stopped")
 
 

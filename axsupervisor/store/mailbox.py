@@ -17,6 +17,7 @@ HISTORY_DAYS = 30
 _CONVERSATION_DAYS = 90
 _MAX_SWITCH_CHANGES = 10_000
 _PRUNE_BATCH = 2000
+_IDLE_PRUNE_S = 120
 # A row is what keeps catch-up from running its mention again, so it stays until the cursor passes it.
 _PRUNE = """DELETE FROM mentions WHERE position IN (
     SELECT position FROM mentions WHERE position <= ({last}) AND sent_at < ?
@@ -43,6 +44,7 @@ class Mailbox:
         self._unwritten: set[tuple[str, str]] = set()
         self._unwritten_order: deque[tuple[int, tuple[str, str]]] = deque()
         self._added_since_prune = 0
+        self._pruned_at = 0.0
 
     @property
     def error(self) -> sqlite3.Error | None:
@@ -105,8 +107,9 @@ class Mailbox:
 
     def prune(self, keep: int, now: float) -> None:
         """Delete a bounded number of the oldest finished rows, always more than were added."""
-        if self.error:
+        if self.error or (not self._added_since_prune and now - self._pruned_at < _IDLE_PRUNE_S):
             return
+        self._pruned_at = now
         write, limit = self._writer.write, _PRUNE_BATCH + 2 * self._added_since_prune
         self._added_since_prune = 0
         over_count = "SELECT max(position) - ? FROM mentions"

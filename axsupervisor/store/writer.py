@@ -18,7 +18,8 @@ _LAZY_S = 0.05
 _SYNC_AFTER_S = 0.005
 _RETRY_S = 0.5
 _MAX_INLINE_STATEMENTS = 16
-_ROWS_PER_CHECKPOINT = 600
+# Often, because syncing a log that is being reused is cheaper than syncing one that grows.
+_ROWS_PER_CHECKPOINT = 150
 # SQLite syncs only a commit that changes something.
 _TOUCH: Statement = ("REPLACE INTO notes VALUES ('sync', random())", ())
 

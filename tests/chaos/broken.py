@@ -22,11 +22,11 @@ def resends_blindly():
 
 
 def reruns_after_a_crash():
-    turn.ActiveTurn.interrupt = lambda self, why: self.unclaim(why)
+    turn.ActiveTurn.interrupt = lambda self, why, **_: self.unclaim(why)
 
 
 def tells_no_one():
-    delivery.Delivery.tell_asker = lambda *_: None
+    delivery.Delivery.tell_asker = lambda *_, **__: None
 
 
 def catches_up_backwards():

@@ -30,8 +30,11 @@ def test_requests_go_through_the_proxy_except_to_loopback(monkeypatch):
 
 
 def test_unusable_proxy_is_a_clear_error_unless_it_is_bypassed(monkeypatch):
+    async def set_up():
+        Http("https://ax.invalid").close()
+
     monkeypatch.setenv("ALL_PROXY", "gopher://127.0.0.1:1")
     with pytest.raises(ConfigError, match="ALL_PROXY"):
-        Http("https://ax.invalid")
+        asyncio.run(set_up())
     monkeypatch.setenv("NO_PROXY", ".invalid")
-    assert Http("https://ax.invalid").base_url
+    asyncio.run(set_up())
