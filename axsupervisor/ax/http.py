@@ -42,7 +42,7 @@ class Http:
         self.base_url = base_url
         self.clock = clock or ServerClock()
         self._proxy = _proxy_for(base_url)
-        self._tls = _tls_context(base_url, ca_file)
+        self._tls = tls_context(base_url, ca_file)
         self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
         self._urls: dict[str, httpx.URL] = {}
         # Newest first, and one connection each: httpx's own pool slows with every connection that it holds.
@@ -214,7 +214,7 @@ def _proxy_for(base_url: str) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _tls_context(base_url: str, ca_file: str | None) -> ssl.SSLContext:
+def tls_context(base_url: str, ca_file: str | None) -> ssl.SSLContext:
     if base_url.startswith("http:"):
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, so no certificates are loaded
     try:

@@ -48,9 +48,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_certificates(config: Config, paths: Paths) -> None:
     if config.ca_file:
-        from axsupervisor.ax.http import Http
+        from axsupervisor.ax.http import tls_context
 
-        Http(config.base_url, ca_path(config, paths))  # loads them, and connects to nothing
+        tls_context(config.base_url, ca_path(config, paths))
 
 
 def _alert_warnings(config: Config, paths: Paths) -> list[str]:

@@ -80,6 +80,7 @@ class Runner:
         self._on_vacant = on_vacant
         self._adapter_class = adapter_class(spec.protocol)
         self.lifetime = self._adapter_class.lifetime(spec)
+        self._setup: AgentSetup | None = None
         self._child: Child | None = None
         self._adapter: Adapter | None = None  # None once the process's words no longer count
         self._leaving = False
@@ -118,10 +119,11 @@ class Runner:
         return setup
 
     def _prepare(self) -> AgentSetup:
-        setup = prepare_setup(self.spec, self._bench.paths)
-        for secret in setup.secrets():
-            self._bench.secrets.add(secret)
-        return setup
+        if self._setup is None or not self._setup.is_current():
+            self._setup = prepare_setup(self.spec, self._bench.paths)
+            for secret in self._setup.secrets():
+                self._bench.secrets.add(secret)
+        return self._setup
 
     def launch(self, identity: Identity | None, turn: Turn | None) -> None:
         """Raises Problem for a fault in the settings, and OSError if the system refuses."""

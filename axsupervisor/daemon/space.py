@@ -124,6 +124,8 @@ class Space:
                         fix=fix,
                     )
                     self.intake.sweep_soon()
+                if event.event == "mention":
+                    await asyncio.sleep(0)  # the turn that its message queued goes before the next read
 
     def _on_connected(self) -> None:
         self.is_live = True

@@ -98,11 +98,7 @@ class ActiveTurn:
         self._ledger.move(job, JobState.RUNNING, f"attempt {job.attempt}" if job.attempt > 1 else "")
         # A text agent's start overlaps the disk's sync, and only its prompt waits for that.
         starts_early = agent.spec.protocol == "text" and agent.runner.is_vacant
-        if starts_early:
-            await mailbox.committed()
-        synced = mailbox.durable()
-        if not starts_early:
-            await synced
+        await (mailbox.committed() if starts_early else mailbox.durable())
         identity = agent.link.identity
         prompt = prompt_of(job.message.content, identity.handle if identity else agent.name)
         conversation = (
@@ -113,6 +109,7 @@ class ActiveTurn:
         if not agent.may_run():
             return None
         agent.progress.began(job)
+        synced = mailbox.durable() if starts_early else None
         try:
             outcome = await agent.runner.start(identity, turn, self._on_report, input_after=synced)
             if isinstance(outcome, ConversationLost):

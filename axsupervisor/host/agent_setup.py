@@ -33,10 +33,15 @@ class AgentSetup(NamedTuple):
     workdir: str
     env: dict[str, str]
     private_env: dict[str, str]  # what `env_file` gave
+    has_env_file: bool
 
     def argv(self, words: tuple[str, ...]) -> tuple[str, ...]:
         """`words` with `~` expanded, as the shell that they were first typed in would."""
         return tuple(self.account.home + word[1:] if word.startswith("~/") else word for word in words)
+
+    def is_current(self) -> bool:
+        """Whether preparing it again would change nothing. An env_file or another user needs a fresh look."""
+        return not self.has_env_file and self.account.uid == os.geteuid() and os.path.isdir(self.workdir)
 
     def secrets(self) -> list[str]:
         """The values in its environment that must reach no log or reply. A key file's path is none."""
@@ -82,7 +87,7 @@ def resolve_setup(spec: AgentSpec, paths: Paths, environ: Mapping[str, str] = os
             name: account.home + value[1:] if value[:2] == "~/" else value for name, value in spec.env.items()
         },
     }
-    return AgentSetup(account, workdir, env, private_env)
+    return AgentSetup(account, workdir, env, private_env, spec.env_file is not None)
 
 
 def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:

@@ -2,6 +2,7 @@
 
 import json
 
+import certifi
 import pytest
 
 from axsupervisor.core.errors import ConfigError, Problem
@@ -127,3 +128,6 @@ def test_check_finds_a_ca_file_that_would_stop_the_daemon(host):
     host.settings |= {"base_url": "https://127.0.0.1", "ca_file": "missing.pem"}
     host.write_config()
     assert "missing.pem" in host.cli("check", check=78).stderr
+    host.settings["ca_file"] = certifi.where()
+    host.write_config()
+    host.cli("check", check=0)
