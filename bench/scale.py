@@ -59,7 +59,7 @@ def commands(count, rows):
 
 def print_commands():
     cases = ((1, 0), (50, 0), (500, 0), (50, 1_000_000))
-    rig.print_header("Measure", *(f"{count} agents, {rows:,} rows" for count, rows in cases))
+    rig.print_header("Measure", *(f"Agents: {count}, rows: {rows:,}" for count, rows in cases))
     labels = ["Start (ms)", "Mention to reply, `cat` (ms)", "Idle CPU (% of a core)", "Memory (PSS, MiB)"]
     labels += [f"`{command}` (ms)" for command in COMMANDS]
     for row in zip(labels, *(commands(*case) for case in cases), strict=True):
@@ -79,7 +79,8 @@ def print_protocols():
                 command = [str(script)]
             host.add_agent("agent0", command, protocol=protocol)
             host.start()
-            daemon, thread = [psutil.Process(host.process.pid)], host.say("a thread")
+            opener = host.ax.add_person("opener")["username"]
+            daemon, thread = [psutil.Process(host.process.pid)], host.say("a thread", author=opener)
             figures = []
             for size, repeats in ((100, 100), (1_000_000, 5)):
                 before = rig.cpu_s(daemon)

@@ -181,7 +181,8 @@ class Intake:
             message = row.as_message(self._space_id)
             self._threads.remember(message)
             for agent in self._named(message.addressed) & agents:
-                found.setdefault(agent, []).append(message)
+                if agent.admission.is_news(message):  # a sweep lists mostly what is done with
+                    found.setdefault(agent, []).append(message)
         return found
 
     async def _confirm_enabled(self, found: dict[Agent, list[Message]]) -> None:
@@ -190,8 +191,7 @@ class Intake:
             agent.link.read_control()
             for agent, messages in found.items()
             # Until a first read has been tried, the agent itself waits for one.
-            if agent.link.control_tried
-            and any(agent.admission.is_news(each) for each in messages if not self._threads.heard_as(each.id))
+            if agent.link.control_tried and not all(self._threads.heard_as(each.id) for each in messages)
         ]
         if reads:
             await asyncio.wait(reads, timeout=_CONTROL_WAIT_S)

@@ -18,8 +18,9 @@ _LAZY_S = 0.05
 _SYNC_AFTER_S = 0.005
 _RETRY_S = 0.5
 _MAX_INLINE_STATEMENTS = 16
-# Often, because syncing a log that is being reused is cheaper than syncing one that grows.
-_ROWS_PER_CHECKPOINT = 150
+# Often when no one waits, since syncing a log that is being reused is cheaper than syncing one that grows.
+_ROWS_PER_IDLE_CHECKPOINT = 150
+_ROWS_PER_BUSY_CHECKPOINT = 1500
 # SQLite syncs only a commit that changes something.
 _TOUCH: Statement = ("REPLACE INTO notes VALUES ('sync', random())", ())
 
@@ -36,7 +37,7 @@ class Writer:
         self._sync_wanted = False
         self._writing: tuple[Batch, list[asyncio.Future[None]], int] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._batches: queue.SimpleQueue[tuple[Batch, bool] | None] = queue.SimpleQueue()
+        self._batches: queue.SimpleQueue[tuple[Batch, bool, int] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_batches, name="store", daemon=True)
         self._thread.start()
         self.error: sqlite3.Error | None = None
@@ -84,7 +85,8 @@ class Writer:
     def _submit(self) -> None:
         self._submit_after(None)
         self._writing = self._pending, self._waiters, self.queued_count
-        self._batches.put((self._pending, self._sync_wanted))
+        rows = _ROWS_PER_BUSY_CHECKPOINT if self._waiters else _ROWS_PER_IDLE_CHECKPOINT
+        self._batches.put((self._pending, self._sync_wanted, rows))
         self._pending, self._waiters, self._sync_wanted = {}, [], False
 
     def _finished(self, error: sqlite3.Error | None) -> None:
@@ -110,10 +112,10 @@ class Writer:
 
     def _write_batches(self) -> None:
         while batch := self._batches.get():
-            statements, sync = batch
+            statements, sync, checkpoint_rows = batch
             error = self._journal.commit(statements, sync=sync)
             if error is None:
-                self._journal.checkpoint_if_due()
+                self._journal.checkpoint_after(checkpoint_rows)
             self._loop.call_soon_threadsafe(self._finished, error)
         self._journal.close()
 
@@ -154,8 +156,8 @@ class _Journal:
             self._changes_at_sync = connection.total_changes
         return None
 
-    def checkpoint_if_due(self) -> None:
-        if self._connection.total_changes - self._changes_at_checkpoint >= _ROWS_PER_CHECKPOINT:
+    def checkpoint_after(self, rows: int) -> None:
+        if self._connection.total_changes - self._changes_at_checkpoint >= rows:
             with contextlib.suppress(sqlite3.Error):  # the next commit reports a full or failing disk
                 self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
             # The first commit after a checkpoint syncs the log's header, so it is made on this thread.
