@@ -3,11 +3,11 @@
 import argparse
 
 from axsupervisor.cli.output import print_json, say
-from axsupervisor.core.config import AgentSpec, Config
+from axsupervisor.core.config import Config
 from axsupervisor.core.errors import ConfigError, Problem
 from axsupervisor.core.switches import Gate
 from axsupervisor.core.text import plural
-from axsupervisor.host.agent_setup import resolve_setup
+from axsupervisor.host.agent_setup import alert_spec, resolve_setup
 from axsupervisor.host.config_file import ca_path, load_config
 from axsupervisor.host.control_client import check_socket_path
 from axsupervisor.host.markers import LocalSwitches, places_of
@@ -56,7 +56,7 @@ def _check_certificates(config: Config, paths: Paths) -> None:
 def _alert_warnings(config: Config, paths: Paths) -> list[str]:
     try:
         if config.alert_command:
-            setup = resolve_setup(AgentSpec(name="alert", workdir="."), paths)
+            setup = resolve_setup(alert_spec(config), paths)
             setup.find_program(setup.argv(config.alert_command)[0])
     except Problem as problem:
         return [f"alert_command: {problem}"]

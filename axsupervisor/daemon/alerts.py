@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.errors import Problem
 from axsupervisor.core.text import one_line
-from axsupervisor.host.accounts import operator
-from axsupervisor.host.agent_setup import resolve_setup
+from axsupervisor.host.agent_setup import alert_spec, resolve_setup
 from axsupervisor.host.process import Command
 
 if TYPE_CHECKING:
@@ -51,7 +49,7 @@ class AlertHook:
         shared = self._shared
         self._exit, self._last_words = asyncio.get_running_loop().create_future(), b""
         try:
-            setup = resolve_setup(AgentSpec(name="alert", workdir=".", user=operator().name), shared.paths)
+            setup = resolve_setup(alert_spec(shared.config), shared.paths)
             argv = setup.argv(shared.config.alert_command)
             command = Command(setup.find_program(argv[0]), argv, setup.env, setup.workdir, setup.account)
             child = shared.processes.spawn(self._tree, command, self)

@@ -17,7 +17,7 @@ from axsupervisor.core.switches import backend_switches
 from axsupervisor.core.text import span
 from axsupervisor.core.tokens import TokenProblem
 from axsupervisor.daemon.fleet import Fleet
-from axsupervisor.host.accounts import operator
+from axsupervisor.host.agent_setup import alert_spec
 from axsupervisor.host.offline_check import Finding, can_see_token, check_program, failure
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.token_file import TokenFile
@@ -39,9 +39,8 @@ async def examine(config: Config, paths: Paths, http: Http, clients: Mapping[str
     for spec, login in zip(config.agents.values(), await asyncio.gather(*logins), strict=True):
         findings += [*_command(spec, paths), *login]
     if config.alert_command:
-        hook = AgentSpec(name="alert", command=config.alert_command, workdir=".", user=operator().name)
         try:
-            check_program(hook, paths)
+            check_program(alert_spec(config), paths)
         except Problem as problem:
             findings.append(failure("alert_command", None, f"alert_command: {problem}"))
     return findings

@@ -112,11 +112,10 @@ class Runner:
     def starts_ahead(self) -> bool:
         return self.lifetime in (Lifetime.RESIDENT, Lifetime.STANDBY)
 
-    def check(self) -> AgentSetup:
+    def check(self) -> None:
         """Raises Problem if the process could not be started."""
         setup = self._prepare()
         setup.find_program(setup.argv(self.spec.command)[0])
-        return setup
 
     def _prepare(self) -> AgentSetup:
         if self._setup is None or not self._setup.is_current():

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from axsupervisor.core.config import AgentSpec
+from axsupervisor.core.config import AgentSpec, Config
 from axsupervisor.core.errors import Problem
 from axsupervisor.core.secrets import likely_secrets
-from axsupervisor.host.accounts import Account, find_account, give_to, may
+from axsupervisor.host.accounts import Account, find_account, give_to, may, operator
 from axsupervisor.host.env_file import parse_assignments
 from axsupervisor.host.files import make_directory, read_small
 from axsupervisor.host.paths import Paths
@@ -65,6 +65,11 @@ class AgentSetup(NamedTuple):
                 f"{os.path.normpath(found)} is not executable; run: chmod +x {os.path.normpath(found)}"
             )
         return found
+
+
+def alert_spec(config: Config) -> AgentSpec:
+    """The alert hook, which runs as the operator in the config directory."""
+    return AgentSpec(name="alert", command=config.alert_command, workdir=".", user=operator().name)
 
 
 def resolve_setup(spec: AgentSpec, paths: Paths, environ: Mapping[str, str] = os.environ) -> AgentSetup:
