@@ -8,7 +8,7 @@ import pytest
 
 from axsupervisor.core import pacing
 from tests.delivery import measure
-from tests.harness import JSONL
+from tests.harness import JSONL, wait_for
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_throttled_agent_does_not_hold_up_the_spaces_catch_up(host, ax, seen):
     host.start()
     ax.fault("status", path="/api", agent="throttled", status=429, headers={"Retry-After": 600})
     host.say("@throttled hello")
-    host.wait_event("reply_deferred")
+    wait_for(lambda: any(each["status"] == 429 for each in ax.requests()))
     for count in range(3):
         missed = host.say(f"@free {count}", publish=False)
         ax.cut_streams()
