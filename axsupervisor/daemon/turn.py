@@ -96,9 +96,9 @@ class ActiveTurn:
         self._count(+1)
         job.post_id = new_post_id()
         self._ledger.move(job, JobState.RUNNING, f"attempt {job.attempt}" if job.attempt > 1 else "")
+        committed, synced = mailbox.committed(), mailbox.durable()
         # A text agent's start overlaps the disk's sync, and only its prompt waits for that.
-        starts_early = agent.spec.protocol == "text" and agent.runner.is_vacant
-        await (mailbox.committed() if starts_early else mailbox.durable())
+        await (committed if agent.spec.protocol == "text" and agent.runner.is_vacant else synced)
         identity = agent.link.identity
         prompt = prompt_of(job.message.content, identity.handle if identity else agent.name)
         conversation = (
@@ -109,7 +109,6 @@ class ActiveTurn:
         if not agent.may_run():
             return None
         agent.progress.began(job)
-        synced = mailbox.durable() if starts_early else None
         try:
             outcome = await agent.runner.start(identity, turn, self._on_report, input_after=synced)
             if isinstance(outcome, ConversationLost):

@@ -6,13 +6,13 @@ tried again, so a full disk stalls whoever waits for it and loses nothing.
 """
 
 import asyncio
-import contextlib
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-Statement = tuple[str, Sequence[object]]
+from axsupervisor.store.journal import Journal, Statement
+
 Batch = dict[object, Statement]  # in order
 _LAZY_S = 0.05
 _SYNC_AFTER_S = 0.005
@@ -21,15 +21,13 @@ _MAX_INLINE_STATEMENTS = 16
 # Often when no one waits, since syncing a log that is being reused is cheaper than syncing one that grows.
 _ROWS_PER_IDLE_CHECKPOINT = 150
 _ROWS_PER_BUSY_CHECKPOINT = 1500
-# SQLite syncs only a commit that changes something.
-_TOUCH: Statement = ("REPLACE INTO notes VALUES ('sync', random())", ())
 
 
 class Writer:
     def __init__(
         self, connection: sqlite3.Connection, on_result: Callable[[sqlite3.Error | None], None]
     ) -> None:
-        self._journal = _Journal(connection)
+        self._journal = Journal(connection)
         self._on_result = on_result
         self._loop = asyncio.get_running_loop()
         self._pending: Batch = {}
@@ -68,7 +66,7 @@ class Writer:
         is_quick = (
             self._writing is None and self.error is None and len(self._pending) <= _MAX_INLINE_STATEMENTS
         )
-        if not is_quick or self._journal.commit(self._pending, sync=False):
+        if not is_quick or self._journal.commit(self._pending.values()):
             return self.durable()
         self.committed_count = self.queued_count
         self._pending, self._sync_wanted = {}, True
@@ -113,7 +111,10 @@ class Writer:
     def _write_batches(self) -> None:
         while batch := self._batches.get():
             statements, sync, checkpoint_rows = batch
-            error = self._journal.commit(statements, sync=sync)
+            error = self._journal.commit(statements.values()) if statements else None
+            if error is None:
+                statements.clear()  # so that a failed sync does not have them made twice
+                error = self._journal.sync() if sync else None
             if error is None:
                 self._journal.checkpoint_after(checkpoint_rows)
             self._loop.call_soon_threadsafe(self._finished, error)
@@ -123,46 +124,3 @@ class Writer:
         self._submit_after(None)
         self._batches.put(None)
         self._thread.join(5)
-
-
-class _Journal:
-    """The one writing connection, used by one thread at a time."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        self._syncs: bool | None = None
-        self._changes_at_sync = connection.total_changes
-        self._changes_at_checkpoint = connection.total_changes
-        connection.execute("PRAGMA wal_autocheckpoint=0")  # a checkpoint syncs, so not on just any commit
-
-    def commit(self, statements: Batch, *, sync: bool) -> sqlite3.Error | None:
-        connection = self._connection
-        try:
-            if sync is not self._syncs:
-                connection.execute("PRAGMA synchronous=FULL" if sync else "PRAGMA synchronous=NORMAL")
-                self._syncs = sync
-            before = connection.total_changes
-            connection.execute("BEGIN IMMEDIATE")
-            for statement in statements.values():
-                connection.execute(*statement)
-            if sync and self._changes_at_sync != before == connection.total_changes:
-                connection.execute(*_TOUCH)
-            connection.execute("COMMIT")
-        except sqlite3.Error as error:
-            with contextlib.suppress(sqlite3.Error):
-                connection.rollback()
-            return error
-        if sync:
-            self._changes_at_sync = connection.total_changes
-        return None
-
-    def checkpoint_after(self, rows: int) -> None:
-        if self._connection.total_changes - self._changes_at_checkpoint >= rows:
-            with contextlib.suppress(sqlite3.Error):  # the next commit reports a full or failing disk
-                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            # The first commit after a checkpoint syncs the log's header, so it is made on this thread.
-            self.commit({0: _TOUCH}, sync=False)
-            self._changes_at_checkpoint = self._connection.total_changes
-
-    def close(self) -> None:
-        self._connection.close()

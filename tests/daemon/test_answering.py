@@ -1,5 +1,6 @@
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -239,3 +240,26 @@ def test_chat_text_reaches_the_agent_whatever_the_daemons_locale(host):
     host.add_agent("scout", ["echo"], protocol="listen")
     host.start(LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert host.ask("@scout caf\u00e9 \U0001f600") == "caf\u00e9 \U0001f600"
+
+
+@pytest.mark.parametrize("settings", [{}, {"prestart": True}])
+def test_no_agent_gets_its_prompt_until_the_turn_is_on_disk(host, settings):
+    site, stall = host.root / "site", host.root / "stall"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(
+        "import os, time\n"
+        "from axsupervisor.store import journal\n"
+        "def sync(descriptor):\n"
+        f"    while os.path.exists({str(stall)!r}): time.sleep(0.01)\n"
+        "journal._sync_file = sync\n"
+    )
+    host.add_agent(
+        "scout", ["sh", "-c", f"read prompt; [ -e {stall} ] && echo early || echo late"], **settings
+    )
+    host.start(PYTHONPATH=str(site))
+    stall.touch()
+    asked = host.say("@scout hello")
+    host.wait_event("mention_running", message_id=asked)
+    time.sleep(0.3)  # for a prompt that was not held back to be read
+    stall.unlink()
+    assert host.answer(asked) == "late"

@@ -1,0 +1,67 @@
+"""The store's one writing connection, used by one thread at a time.
+
+A commit only fills the page cache. Syncing the write-ahead log afterwards is what `synchronous=FULL`
+does, and as a step of its own it is one system call that can overlap other work.
+"""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import sys
+from collections.abc import Iterable, Sequence
+
+Statement = tuple[str, Sequence[object]]
+_TOUCH: Statement = ("REPLACE INTO notes VALUES ('sync', random())", ())
+
+
+class Journal:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        """`connection` has been read from, so its log exists."""
+        self._connection = connection
+        self._changes_at_sync = self._changes_at_checkpoint = connection.total_changes
+        # A checkpoint syncs, so it must not come with just any commit.
+        connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0")
+        _, _, path = connection.execute("PRAGMA database_list").fetchone()
+        self._log = os.open(f"{path}-wal", os.O_RDWR)
+
+    def commit(self, statements: Iterable[Statement]) -> sqlite3.Error | None:
+        connection = self._connection
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+            for statement in statements:
+                connection.execute(*statement)
+            connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            with contextlib.suppress(sqlite3.Error):
+                connection.rollback()
+            return error
+        return None
+
+    def sync(self) -> sqlite3.Error | None:
+        if self._changes_at_sync != self._connection.total_changes:
+            try:
+                _sync_file(self._log)
+            except OSError as error:
+                return sqlite3.OperationalError(error.strerror)
+            self._changes_at_sync = self._connection.total_changes
+        return None
+
+    def checkpoint_after(self, rows: int) -> None:
+        if self._connection.total_changes - self._changes_at_checkpoint >= rows:
+            with contextlib.suppress(sqlite3.Error):  # the next commit reports a full or failing disk
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            # The first commit after a checkpoint syncs the log's header, so it is made on this thread.
+            self.commit([_TOUCH])
+            self._changes_at_checkpoint = self._connection.total_changes
+
+    def close(self) -> None:
+        self._connection.close()
+        os.close(self._log)
+
+
+def _sync_file(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync stops at the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(descriptor)
