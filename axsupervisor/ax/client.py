@@ -3,7 +3,8 @@
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from httpx_sse import ServerSentEvent
@@ -18,7 +19,9 @@ from axsupervisor.core import pacing
 from axsupervisor.core.model import Control, Identity, Message
 from axsupervisor.core.text import one_line
 
+T = TypeVar("T")
 PAGE_ROWS = 100
+_HEARTBEAT_PATH = "/api/v1/agents/heartbeat"
 Page = tuple[list[wire.Row], bool]  # newest first, and whether there are older ones
 
 
@@ -103,17 +106,20 @@ class Client:
             agent_id.lower(), str(handle or self.name).lower(), space_id, str(owner_id or ""), owner_name
         )
 
-    async def events(self, space_id: str, silence_s: float) -> AsyncGenerator[ServerSentEvent, None]:
+    async def listen(
+        self, space_id: str, silence_s: float, on_event: Callable[[ServerSentEvent], T | None]
+    ) -> T | None:
+        """Until `on_event` returns something, or aX closes the stream."""
         await self.credentials.bearer()
         with await self._pacer.take(self.name, pacing.LIVENESS) as request:
             token = await self.credentials.bearer()
+
+            def on_answer(event: ServerSentEvent) -> T | None:
+                request.close()
+                return on_event(event)
+
             try:
-                async with contextlib.aclosing(
-                    read_events(self.http, space_id, self._headers(token), silence_s)
-                ) as events:
-                    async for event in events:
-                        request.close()
-                        yield event
+                return await read_events(self.http, space_id, self._headers(token), silence_s, on_answer)
             except AxError as error:
                 self._learn_from(error, self.name, token)
                 raise
@@ -147,10 +153,15 @@ class Client:
         return one_line(str(answer.get("reason") or "")) if is_on else None
 
     async def heartbeat(self, last_check: Callable[[], None]) -> None:
+        """It tries the cheap lane first, where one slow answer holds up all the rest."""
+        send = partial(self.call, ceilings=pacing.LIVENESS, method="POST", path=_HEARTBEAT_PATH)
         asked_at = time.time()
-        answer = await self.call(
-            Lane.BACKGROUND, pacing.LIVENESS, "POST", "/api/v1/agents/heartbeat", None, last_check
-        )
+        try:
+            answer = await send(Lane.SINGLE_FILE, last_check=last_check)
+        except AxError as error:
+            if error.code != "timeout":
+                raise
+            answer = await send(Lane.BACKGROUND, last_check=last_check)
         with contextlib.suppress(KeyError, TypeError, ValueError):
             self.http.clock.observe(wire.parse_time(answer["last_heartbeat"]), asked_at, time.time())
 

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 import httpx
@@ -16,8 +17,10 @@ from axsupervisor.ax.errors import AxError
 
 MAX_ANSWER_BYTES = 32 * 2**20
 _CONNECT_S = 3.0  # for each of the server's addresses in turn
+_GATHER_S = 0.2
 
 Answer = tuple[httpx.Response, bytes]
+_Result = tuple[asyncio.Future[Answer], Answer | Exception]
 
 
 class Connection:
@@ -31,12 +34,12 @@ class Connection:
         threading.Thread(target=self._serve, name="http", daemon=True).start()
 
     def send(self, request: httpx.Request, timeout_s: float) -> asyncio.Future[Answer]:
-        """Once the result is cancelled, no more of the request is sent, even if it is still connecting."""
+        """Requests go in order. Once the result is cancelled, no more of its request is sent."""
         answer: asyncio.Future[Answer] = self._loop.create_future()
 
         def before_step(step: str, details: object) -> None:
-            if answer.cancelled() and "send_request" in step and step.endswith("started"):
-                raise AxError("the request was withdrawn")
+            if "send_request" in step and step.endswith("started"):
+                _check_wanted(answer)
 
         timeouts = {"connect": _CONNECT_S, "read": timeout_s, "write": timeout_s}
         request.extensions = {"timeout": timeouts, "trace": before_step}
@@ -47,35 +50,46 @@ class Connection:
         self._requests.put(None)
 
     def _serve(self) -> None:
+        results: list[_Result] = []
+        reported_at = 0.0
         with self._transport, contextlib.suppress(RuntimeError):  # the loop has closed
             for request, answer in iter(self._requests.get, None):
-                try:
-                    result: Answer | Exception = self._exchange(request, answer)
-                except Exception as error:  # for the caller, on the loop
-                    result = error
-                self._loop.call_soon_threadsafe(self._finish, answer, result)
+                results.append(self._attempt(request, answer))
+                # Waking the loop costs a third as much as a request, so those in a row share a wake.
+                if self._requests.empty() or time.monotonic() - reported_at >= _GATHER_S:
+                    self._loop.call_soon_threadsafe(self._finish, results)
+                    results, reported_at = [], time.monotonic()
+
+    def _attempt(self, request: httpx.Request, answer: asyncio.Future[Answer]) -> _Result:
+        try:
+            _check_wanted(answer)
+            return answer, self._exchange(request, answer)
+        except Exception as error:  # for the caller, on the loop
+            return answer, error
 
     def _exchange(self, request: httpx.Request, answer: asyncio.Future[Answer]) -> Answer:
         body = bytearray()
         with contextlib.closing(self._transport.handle_request(request)) as response:
             response.request = request
             for chunk in response.iter_raw():
-                append_capped(body, chunk)
+                body += chunk
+                if len(body) > MAX_ANSWER_BYTES:
+                    raise AxError(f"aX's answer is over {MAX_ANSWER_BYTES >> 20} MiB", maybe_applied=True)
                 if answer.cancelled():
                     break
         return response, bytes(body)
 
-    def _finish(self, answer: asyncio.Future[Answer], result: Answer | Exception) -> None:
+    def _finish(self, results: list[_Result]) -> None:
         self._on_free(self)
-        if answer.cancelled():
-            return
-        if isinstance(result, Exception):
-            answer.set_exception(result)
-        else:
-            answer.set_result(result)
+        for answer, result in results:
+            if answer.cancelled():
+                continue
+            if isinstance(result, Exception):
+                answer.set_exception(result)
+            else:
+                answer.set_result(result)
 
 
-def append_capped(body: bytearray, chunk: bytes) -> None:
-    body += chunk
-    if len(body) > MAX_ANSWER_BYTES:
-        raise AxError(f"aX's answer is over {MAX_ANSWER_BYTES >> 20} MiB", maybe_applied=True)
+def _check_wanted(answer: asyncio.Future[Answer]) -> None:
+    if answer.cancelled():
+        raise AxError("the request was withdrawn")

@@ -15,13 +15,14 @@ import httpx
 import msgspec
 
 from axsupervisor import __version__
-from axsupervisor.ax.connection import Connection, append_capped
+from axsupervisor.ax.connection import Connection
 from axsupervisor.ax.errors import AxError
 from axsupervisor.core.errors import ConfigError
 from axsupervisor.core.jsondata import loads
 from axsupervisor.core.server_clock import ServerClock
 from axsupervisor.core.text import one_line
 
+MAX_REFUSAL_BYTES = 2**16
 _MAX_IDLE = 24
 _FLOOD_BLOCK_S = 600.0
 _KEEP_ALIVE = httpx.Limits(keepalive_expiry=50)
@@ -35,6 +36,7 @@ class Lane(Enum):
     SIGN_IN = 4, 30.0
     MESSAGES = 16, 30.0
     BACKGROUND = 6, 10.0
+    SINGLE_FILE = 10_000, 2.0  # all on one connection, back to back, which takes half the CPU
 
 
 class Http:
@@ -46,9 +48,15 @@ class Http:
         self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
         self._urls: dict[str, httpx.URL] = {}
         # Newest first, and one connection each: httpx's own pool slows with every connection that it holds.
-        self._idle = [self._new_connection()]
+        self._idle = [self._new_connection(self._keep)]
+        self._single_file = self._new_connection(lambda connection: None)
 
-    def _new_connection(self) -> Connection:
+    def _connection_for(self, lane: Lane) -> Connection:
+        if lane is Lane.SINGLE_FILE:
+            return self._single_file
+        return self._idle.pop() if self._idle else self._new_connection(self._keep)
+
+    def _new_connection(self, on_free: Callable[[Connection], None]) -> Connection:
         try:
             # A bare transport: a client's cookies, redirects and auth are unwanted, and cost a fifth more.
             transport = httpx.HTTPTransport(self._tls, proxy=self._proxy, limits=_KEEP_ALIVE)
@@ -57,7 +65,7 @@ class Http:
                 "the proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used; "
                 "give an http:// proxy, or unset it"
             ) from None
-        return Connection(transport, self._keep)
+        return Connection(transport, on_free)
 
     def _keep(self, connection: Connection) -> None:
         if len(self._idle) < _MAX_IDLE:
@@ -65,10 +73,10 @@ class Http:
         else:
             connection.close()
 
-    def new_client(self) -> httpx.AsyncClient:
-        """For one long transfer."""
-        transport = httpx.AsyncHTTPTransport(self._tls, proxy=self._proxy)
-        return httpx.AsyncClient(transport=transport, headers={"User-Agent": _USER_AGENT})
+    def new_client(self) -> httpx.Client:
+        """For one long transfer, on a thread of its own."""
+        transport = httpx.HTTPTransport(self._tls, proxy=self._proxy)
+        return httpx.Client(transport=transport, headers={"User-Agent": _USER_AGENT})
 
     def now(self) -> float:
         """The time by aX's clock."""
@@ -96,9 +104,8 @@ class Http:
             if last_check:
                 last_check()
             request = httpx.Request(method, self._url(path), headers=headers, content=content)
-            connection = self._idle.pop() if self._idle else self._new_connection()
             asked_at, limit_s = time.time(), lane.value[1]
-            answer = connection.send(request, limit_s)
+            answer = self._connection_for(lane).send(request, limit_s)
             with self.translating_errors():
                 async with asyncio.timeout(limit_s):
                     response, body = await answer
@@ -109,13 +116,14 @@ class Http:
         return self.parse_answer(response, body)
 
     async def download(self, path: str, headers: Mapping[str, str]) -> AsyncIterator[bytes]:
+        transport = httpx.AsyncHTTPTransport(self._tls, proxy=self._proxy)
         with self.translating_errors():
             async with (
-                self.new_client() as client,
+                httpx.AsyncClient(transport=transport, headers={"User-Agent": _USER_AGENT}) as client,
                 client.stream("GET", self.base_url + path, headers=headers, timeout=30) as response,
             ):
                 if response.status_code != 200:
-                    raise self.refusal(response, await read_capped(response))
+                    raise self.refusal(response, await anext(response.aiter_raw(MAX_REFUSAL_BYTES), b""))
                 async for chunk in response.aiter_bytes():
                     yield chunk
 
@@ -173,18 +181,9 @@ class Http:
         )
 
     def close(self) -> None:
+        self._single_file.close()
         while self._idle:
             self._idle.pop().close()
-
-
-async def read_capped(response: httpx.Response) -> bytes:
-    body = bytearray()
-    try:
-        async for chunk in response.aiter_raw():
-            append_capped(body, chunk)
-    finally:
-        await response.aclose()
-    return bytes(body)
 
 
 def _json_object(body: bytes) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """Reading a space's history backwards, and finding out whether a post arrived."""
 
-import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
@@ -76,15 +75,15 @@ async def _hidden_post_arrived(
     client: Client, agent_id: str, mention: Message, text: str, not_before: float
 ) -> bool:
     """Only a stream's opening event shows what aX hides. Where it cannot tell, once beats twice."""
-    async with contextlib.aclosing(client.events(mention.space_id, 20)) as events:
-        async for event in events:
-            if event.event == "connected":
-                continue
-            try:
-                rows = wire.convert(loads(event.data)["messages"], list[wire.Row])
-                covers_post = len(rows) < _BOOTSTRAP_ROWS or wire.parse_time(rows[0].created_at) <= not_before
-            except (ValueError, KeyError, TypeError):
-                return True
-            own = (row for row in rows if row.agent_id == agent_id and row.parent_id == mention.id)
-            return not covers_post or any((row.content or "").strip() == text.strip() for row in own)
-    raise AxError("aX closed the stream before its opening event")
+    opening = await client.listen(
+        mention.space_id, 20, lambda event: None if event.event == "connected" else event.data
+    )
+    if opening is None:
+        raise AxError("aX closed the stream before its opening event")
+    try:
+        rows = wire.convert(loads(opening)["messages"], list[wire.Row])
+        covers_post = len(rows) < _BOOTSTRAP_ROWS or wire.parse_time(rows[0].created_at) <= not_before
+    except (ValueError, KeyError, TypeError):
+        return True
+    own = (row for row in rows if row.agent_id == agent_id and row.parent_id == mention.id)
+    return not covers_post or any((row.content or "").strip() == text.strip() for row in own)

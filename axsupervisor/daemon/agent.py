@@ -31,6 +31,7 @@ from axsupervisor.host.markers import Scan
 log = structlog.get_logger()
 _FIRST_CONTROL_WAIT_S = 2.0
 _AFTER_REPLY_S = 0.003
+_REST_AFTER_S = 2.0
 _FAILURES_TO_REPORT = 3
 
 
@@ -68,6 +69,7 @@ class Agent:
         self._turn_task: asyncio.Task[None] | None = None
         self.next_spec: AgentSpec | None = None  # applied once the running turn ends
         self.is_removed = False
+        self.is_at_rest = False  # nothing of its own is due within seconds
         self.last_stop = StopReport(0.0)
         self.last_busy_at = 0.0
         self._failures_in_a_row = 0
@@ -222,6 +224,7 @@ class Agent:
 
     def advance(self) -> None:
         """Start whatever is now due. Safe to call at any time."""
+        self.is_at_rest = False
         if self.state.phase is not Phase.IDLE or self.is_removed or self.shared.draining:
             return
         if self.next_spec:
@@ -341,3 +344,7 @@ class Agent:
             self.last_busy_at = now
         elif self.ledger.queue:
             self.advance()
+        elif now - self.last_busy_at > _REST_AFTER_S and self.state.gate is Gate.OPEN:
+            has_trouble = self.shared.incidents.of(self.name) or not self.link.credentials.is_fresh
+            may_time_out = self.runner.pid and not self.runner.starts_ahead
+            self.is_at_rest = not (has_trouble or may_time_out or self.spec.mode == "polling")

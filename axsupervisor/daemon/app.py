@@ -31,7 +31,8 @@ from axsupervisor.host.watcher import Watcher
 from axsupervisor.store.schema import is_corruption, set_aside
 
 log = structlog.get_logger()
-_PRUNE_EVERY_TICKS = 10
+_THOROUGH_EVERY_TICKS = 4  # the others skip what shows no sign of change
+_PRUNE_EVERY_TICKS = 2 * _THOROUGH_EVERY_TICKS
 _AFTER_DRAIN_S = 20.0  # the most that the rest of a shutdown takes, besides any kill_grace
 
 
@@ -57,6 +58,7 @@ class Daemon:
         self._commands = Commands(self._fleet, self._reloader)
         self._control = ControlServer(self._shared, self._commands)
         self._watcher = Watcher(self._on_files_changed)
+        self._watched_for: Config | None = None
 
     async def run(self) -> None:
         shared = self._shared
@@ -100,6 +102,10 @@ class Daemon:
         self._loop.call_later(self._notifier.watchdog_interval_s or 1, self._ping_watchdog)
 
     def _on_files_changed(self) -> None:
+        self._watched_for = None  # a directory or a link may have come or gone
+        self._read_files()
+
+    def _read_files(self) -> None:
         self._fleet.read_switches()
         self._reloader.notice_change()
 
@@ -108,19 +114,28 @@ class Daemon:
         self._next_tick = self._loop.call_later(1, self._tick)  # first, so that a fault cannot end the ticks
         self._ticks += 1
         shared.awake.now()
+        is_thorough = self._ticks % _THOROUGH_EVERY_TICKS == 1
+        if is_thorough or self._watched_for is not shared.config:
+            self._mend_watches()
+        elif self._fleet.is_at_rest and not shared.incidents.of(""):
+            return
+        self._read_files()
+        self._fleet.tick(time.monotonic(), is_thorough=is_thorough)
+        shared.incidents.alert_lasting(shared.config.alert_delay, self._fleet.is_off)
+        if self._ticks % _PRUNE_EVERY_TICKS == 5:
+            shared.mailbox.prune(shared.config.history_limit, time.time())
+        if self._notifier.active:
+            self._notifier.status(summary_line(self._fleet))
+
+    def _mend_watches(self) -> None:
+        shared = self._shared
+        self._watched_for = shared.config
         if trouble := self._watcher.watch(self._fleet.directories_to_watch()):
             message = f"{trouble}; a switch can take up to a second to end running work"
             fix = "raise fs.inotify.max_user_instances and max_user_watches, or mend its permissions"
             shared.incidents.report("", "watch_failed", message, fix, "warning")
         else:
             shared.incidents.clear("", "watch_failed")
-        self._on_files_changed()
-        self._fleet.tick(time.monotonic())
-        shared.incidents.alert_lasting(shared.config.alert_delay, self._fleet.is_off)
-        if self._ticks % _PRUNE_EVERY_TICKS == 2:
-            shared.mailbox.prune(shared.config.history_limit, time.time())
-        if self._notifier.active:
-            self._notifier.status(summary_line(self._fleet))
 
     def _on_resume(self, gap_s: float) -> None:
         log.info("resumed", after_s=round(gap_s))

@@ -15,8 +15,7 @@ from axsupervisor.daemon.shared import Shared
 from axsupervisor.daemon.space import Space
 
 _BUSY_S = 0.9
-_IDLE_S = 3.9
-_EMERGENCY_S = 7.9
+_EMERGENCY_S = 4.5  # and then with the next idle round
 _AGENTS_WORTH_A_LIST = 3
 
 
@@ -25,15 +24,11 @@ class BackendPoller:
         self._shared = shared
         self._spaces = spaces
         self._agents = agents
-        self._idle_at = 0.0
         self._emergency_at = 0.0
         self._emergency_read: asyncio.Task[None] | None = None
         self._first_look_due = False
 
-    def tick(self, now: float) -> None:
-        is_idle_round = now >= self._idle_at
-        if is_idle_round:
-            self._idle_at = now + _IDLE_S
+    def tick(self, now: float, *, is_idle_round: bool) -> None:
         for space in self._spaces.values():
             idle = []
             for agent in space.agents:
@@ -43,7 +38,8 @@ class BackendPoller:
                     agent.link.poll_control()
             if is_idle_round:
                 self._poll(space, idle)
-        if now >= self._emergency_at and self._poll_emergency():
+        is_due = now >= self._emergency_at if is_idle_round else not self._emergency_at
+        if is_due and self._poll_emergency():
             self._emergency_at = now + _EMERGENCY_S
 
     def first_look(self) -> None:

@@ -43,6 +43,10 @@ class Fleet:
         advice = suggestion(written, list(self.agents)) or "; `axsupervisor status` lists them"
         raise UsageError(f'there is no agent "{one_line(written, 60)}"{advice}')
 
+    @property
+    def is_at_rest(self) -> bool:
+        return all(agent.is_at_rest for agent in self.agents.values()) and not self.shared.processes.count
+
     def is_off(self, name: str) -> bool:
         return name in self.agents and self.agents[name].state.gate is Gate.DISABLED
 
@@ -102,12 +106,13 @@ class Fleet:
         else:
             self.shared.incidents.clear("", "stray_switch")
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float, *, is_thorough: bool) -> None:
         for agent in self.agents.values():
-            agent.tick(now)
+            if is_thorough or not agent.is_at_rest:
+                agent.tick(now)
         for space in self.spaces.values():
             space.intake.tick(now)
-        self._backend.tick(now)
+        self._backend.tick(now, is_idle_round=is_thorough)
         self._retire_removed(now)
 
     def resume(self) -> None:

@@ -15,6 +15,8 @@ from axsupervisor.daemon.shared import Shared
 from axsupervisor.host.token_file import TokenFile
 
 HEARTBEAT_S = 20.0
+_BEAT_DUE_S = HEARTBEAT_S - 3  # an agent at rest is looked at only every four seconds
+_BEAT_RETRY_S = 3.0
 
 
 class Owner(Protocol):
@@ -34,7 +36,7 @@ class Link:
         self._control_read: asyncio.Task[None] | None = None
         self._control_waiters: list[asyncio.Future[bool]] = []
         self._identifying: asyncio.Task[None] | None = None
-        self._beating = False
+        self._beating: asyncio.Task[None] | None = None
         self._beat_due = 0.0
         self._hint: Control | None = None
         self.control_asked_at = 0.0
@@ -132,14 +134,18 @@ class Link:
         self.credentials.maintain()
 
     def beat(self, *, at_once: bool = False) -> None:
-        if self._beating or not self._owner.can_take_work:
-            self._beat_due = self._beat_due if self._beating else 0.0
-        elif (at_once or time.monotonic() >= self._beat_due) and self.credentials.is_fresh:
-            self._beating = True
-            self._shared.tasks.spawn(self._send_heartbeat())
+        is_beating = self._beating is not None and not self._beating.done()
+        if not self._owner.can_take_work:
+            self._beat_due = 0.0
+            if self._beating:  # it may still be waiting its turn on the connection
+                self._beating.cancel()
+                self._beating = None
+        elif (at_once or time.monotonic() >= self._beat_due) and self.credentials.is_fresh and not is_beating:
+            self._beating = self._shared.tasks.spawn(self._send_heartbeat())
 
     async def _send_heartbeat(self) -> None:
-        self._beat_due = time.monotonic() + 3
+        began = time.monotonic()
+        self._beat_due = began + _BEAT_RETRY_S
         try:
             await self.client.heartbeat(self._check_can_take_work)
         except Withheld:
@@ -149,10 +155,7 @@ class Link:
                 self.poll_control()
         else:
             self._ledger.record.last_heartbeat_at = time.time()
-            # On a grid, so that all agents beat together and the daemon otherwise sleeps.
-            self._beat_due = (time.monotonic() // HEARTBEAT_S + 1) * HEARTBEAT_S
-        finally:
-            self._beating = False
+            self._beat_due = began + _BEAT_DUE_S
 
     def _check_can_take_work(self) -> None:
         if not self._owner.can_take_work:

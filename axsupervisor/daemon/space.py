@@ -1,11 +1,11 @@
 """One aX space: a single event stream for all of its agents, kept open with whichever token works."""
 
 import asyncio
-import contextlib
 import os
 import time
 
 import structlog
+from httpx_sse import ServerSentEvent
 
 from axsupervisor.ax import wire
 from axsupervisor.ax.client import Client
@@ -84,7 +84,7 @@ class Space:
                 await self._token_ready.wait()
             began, asked_to_wait_s = time.monotonic(), 0.0
             try:
-                await self._listen(self.pick_client())
+                await self.pick_client().listen(self.id, _SILENCE_S, self._on_event)
                 trouble = "aX closed it"
             except AxError as error:
                 trouble = str(error)
@@ -107,25 +107,17 @@ class Space:
             fix = "check the network and base_url; it reconnects and catches up by itself"
             self._shared.incidents.report(agent.name, "stream_down", message, fix)
 
-    async def _listen(self, client: Client) -> None:
-        async with contextlib.aclosing(client.events(self.id, _SILENCE_S)) as events:
-            async for event in events:
-                if not self.is_live:
-                    self._on_connected()
-                try:
-                    self._on_event(event.event, event.data)
-                except (ValueError, KeyError, TypeError) as error:
-                    self.malformed_events += 1
-                    fix = "it is skipped, and a mention in it is found by listing"
-                    log.warning(
-                        "malformed_event",
-                        kind=one_line(event.event, 40),
-                        problem=one_line(str(error)),
-                        fix=fix,
-                    )
-                    self.intake.sweep_soon()
-                if event.event == "mention":
-                    await asyncio.sleep(0)  # the turn that its message queued goes before the next read
+    def _on_event(self, event: ServerSentEvent) -> None:
+        if not self.is_live:
+            self._on_connected()
+        try:
+            self._route(event.event, event.data)
+        except (ValueError, KeyError, TypeError) as error:
+            self.malformed_events += 1
+            fix = "it is skipped, and a mention in it is found by listing"
+            kind = one_line(event.event, 40)
+            log.warning("malformed_event", kind=kind, problem=one_line(str(error)), fix=fix)
+            self.intake.sweep_soon()
 
     def _on_connected(self) -> None:
         self.is_live = True
@@ -134,7 +126,7 @@ class Space:
             self._shared.incidents.clear(agent.name, "stream_down")
         self.intake.catch_up(self.agents)
 
-    def _on_event(self, kind: str, data: str) -> None:
+    def _route(self, kind: str, data: str) -> None:
         # A `mention` event repeats its `message` event, less the parent.
         if kind == "message":
             self.intake.on_live(wire.parse_message_event(data, self.id))

@@ -220,6 +220,10 @@ class Processes:
         self._sweeps_in_a_row = 0
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
 
+    @property
+    def count(self) -> int:
+        return len(self._children)
+
     def new_tree(self, name: str, *, is_agent: bool = True) -> Tree:
         return Tree(name, next(self._serials), is_agent=is_agent)
 

@@ -92,3 +92,15 @@ def test_agent_moved_to_another_space_follows(host, ax):
     ax.move("scout", elsewhere)
     assert host.ask("@scout over here", space_id=elsewhere) == "over here"
     wait_for(lambda: [each["space"] for each in ax.streams()] == [elsewhere])
+
+
+def test_stream_that_the_daemon_gives_up_leaves_no_thread_or_descriptor(host, ax):
+    host.add_agent("scout")
+    host.start()
+    daemon = psutil.Process(host.process.pid)
+    before = daemon.num_threads() + daemon.num_fds()
+    for number in range(12):
+        ax.move("scout", elsewhere := ax.add_space(f"space{number}"))
+        assert host.ask("@scout here", space_id=elsewhere) == "here"
+    wait_for(lambda: len(ax.streams()) == 1, 10)
+    wait_for(lambda: daemon.num_threads() + daemon.num_fds() < before + 12, 10)
