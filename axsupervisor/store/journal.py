@@ -19,7 +19,8 @@ class Journal:
     def __init__(self, connection: sqlite3.Connection) -> None:
         """`connection` has been read from, so its log exists."""
         self._connection = connection
-        self._changes_at_sync = self._changes_at_checkpoint = connection.total_changes
+        self._commits = self._commits_at_sync = 0
+        self._changes_at_checkpoint = connection.total_changes
         # A checkpoint syncs, so it must not come with just any commit.
         connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0")
         _, _, path = connection.execute("PRAGMA database_list").fetchone()
@@ -36,24 +37,29 @@ class Journal:
             with contextlib.suppress(sqlite3.Error):
                 connection.rollback()
             return error
+        self._commits += 1
         return None
 
     def sync(self) -> sqlite3.Error | None:
-        if self._changes_at_sync != self._connection.total_changes:
+        """Another thread may commit meanwhile."""
+        if (commits := self._commits) != self._commits_at_sync:
             try:
                 _sync_file(self._log)
             except OSError as error:
                 return sqlite3.OperationalError(error.strerror)
-            self._changes_at_sync = self._connection.total_changes
+            self._commits_at_sync = commits
         return None
 
-    def checkpoint_after(self, rows: int) -> None:
-        if self._connection.total_changes - self._changes_at_checkpoint >= rows:
-            with contextlib.suppress(sqlite3.Error):  # the next commit reports a full or failing disk
-                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            # The first commit after a checkpoint syncs the log's header, so it is made on this thread.
-            self.commit([_TOUCH])
-            self._changes_at_checkpoint = self._connection.total_changes
+    @property
+    def rows_since_checkpoint(self) -> int:
+        return self._connection.total_changes - self._changes_at_checkpoint
+
+    def checkpoint(self) -> None:
+        with contextlib.suppress(sqlite3.Error):  # the next commit reports a full or failing disk
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        # The first commit after a checkpoint syncs the log's header, so it is made on this thread.
+        self.commit([_TOUCH])
+        self._changes_at_checkpoint = self._connection.total_changes
 
     def close(self) -> None:
         self._connection.close()

@@ -3,6 +3,7 @@
 import sqlite3
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -110,7 +111,7 @@ class Mailbox:
         if self.error or (not self._added_since_prune and now - self._pruned_at < _IDLE_PRUNE_S):
             return
         self._pruned_at = now
-        write, limit = self._writer.write, _PRUNE_BATCH + 2 * self._added_since_prune
+        write, limit = partial(self._writer.write, slow=True), _PRUNE_BATCH + 2 * self._added_since_prune
         self._added_since_prune = 0
         over_count = "SELECT max(position) - ? FROM mentions"
         write(_PRUNE.format(last=over_count, also_kept=", 'parked', 'undelivered'", limit=limit), keep, 1e12)
@@ -121,7 +122,6 @@ class Mailbox:
             "DELETE FROM switch_changes WHERE position <= (SELECT max(position) - ? FROM switch_changes)",
             _MAX_SWITCH_CHANGES,
         )
-        self.durable()  # which keeps this slow work on the writer's thread
 
     def close(self) -> None:
         self.history.close()

@@ -10,17 +10,30 @@ import queue
 import sqlite3
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from axsupervisor.store.journal import Journal, Statement
 
 Batch = dict[object, Statement]  # in order
 _LAZY_S = 0.05
 _SYNC_AFTER_S = 0.005
+_SLOW_SYNC_S = 0.005
 _RETRY_S = 0.5
 _MAX_INLINE_STATEMENTS = 16
 # Often when no one waits, since syncing a log that is being reused is cheaper than syncing one that grows.
 _ROWS_PER_IDLE_CHECKPOINT = 150
 _ROWS_PER_BUSY_CHECKPOINT = 1500
+
+
+class _Errand(NamedTuple):
+    """One trip of the writer's thread."""
+
+    statements: Batch
+    sync: bool
+    checkpoint: bool
+    waiters: list[asyncio.Future[None]]
+    queued_count: int
+    began: float
 
 
 class Writer:
@@ -31,22 +44,24 @@ class Writer:
         self._on_result = on_result
         self._loop = asyncio.get_running_loop()
         self._pending: Batch = {}
+        self._pending_is_slow = False
         self._waiters: list[asyncio.Future[None]] = []
         self._sync_wanted = False
-        self._writing: tuple[Batch, list[asyncio.Future[None]], int] | None = None
+        self._errand: _Errand | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._batches: queue.SimpleQueue[tuple[Batch, bool, int] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._write_batches, name="store", daemon=True)
+        self._errands: queue.SimpleQueue[_Errand | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run_errands, name="store", daemon=True)
         self._thread.start()
         self.error: sqlite3.Error | None = None
         self.queued_count = 0
         self.committed_count = 0
 
-    def write(self, sql: str, *values: object, replacing: object = None) -> None:
+    def write(self, sql: str, *values: object, replacing: object = None, slow: bool = False) -> None:
         """A waiting statement with the same `replacing` is left out, so that a stalled disk costs little."""
         self.queued_count += 1
         self._pending[replacing or self.queued_count] = sql, values
-        if self._timer is None and self._writing is None:
+        self._pending_is_slow |= slow
+        if self._timer is None and self._errand is None:
             self._submit_after(_LAZY_S)
 
     def durable(self) -> asyncio.Future[None]:
@@ -54,26 +69,32 @@ class Writer:
         waiter = self._loop.create_future()
         self._waiters.append(waiter)
         self._sync_wanted = True
-        if self._writing is None and self.error is None:
+        if self._errand is None and self.error is None:
             self._submit()
         return waiter
 
     def committed(self) -> asyncio.Future[None]:
-        """Done once everything written so far would survive the daemon's death. The sync follows at once.
-
-        A small commit without a sync only fills the page cache, so it is made here and now.
-        """
-        is_quick = (
-            self._writing is None and self.error is None and len(self._pending) <= _MAX_INLINE_STATEMENTS
-        )
-        if not is_quick or self._journal.commit(self._pending.values()):
+        """Done once everything written so far would survive the daemon's death. The sync follows at once."""
+        if not self._commit_here():
             return self.durable()
-        self.committed_count = self.queued_count
-        self._pending, self._sync_wanted = {}, True
-        self._submit_after(_SYNC_AFTER_S)
+        self._sync_wanted = True
+        if self._errand is None:
+            self._submit_after(_SYNC_AFTER_S)
         done = self._loop.create_future()
         done.set_result(None)
         return done
+
+    def _commit_here(self) -> bool:
+        """A small commit only fills the page cache, so it needs no thread while the disk keeps up."""
+        if self.error or self._pending_is_slow or len(self._pending) > _MAX_INLINE_STATEMENTS:
+            return False
+        errand, now = self._errand, self._loop.time()
+        if errand and (errand.statements or errand.checkpoint or now - errand.began > _SLOW_SYNC_S):
+            return False
+        if self._pending and self._journal.commit(self._pending.values()):
+            return False
+        self._pending, self.committed_count = {}, self.queued_count
+        return True
 
     def _submit_after(self, delay_s: float | None) -> None:
         if self._timer:
@@ -82,45 +103,49 @@ class Writer:
 
     def _submit(self) -> None:
         self._submit_after(None)
-        self._writing = self._pending, self._waiters, self.queued_count
         rows = _ROWS_PER_BUSY_CHECKPOINT if self._waiters else _ROWS_PER_IDLE_CHECKPOINT
-        self._batches.put((self._pending, self._sync_wanted, rows))
-        self._pending, self._waiters, self._sync_wanted = {}, [], False
+        checkpoint = self._journal.rows_since_checkpoint >= rows
+        self._errand = _Errand(
+            self._pending, self._sync_wanted, checkpoint, self._waiters, self.queued_count, self._loop.time()
+        )
+        self._errands.put(self._errand)
+        self._pending, self._waiters, self._sync_wanted, self._pending_is_slow = {}, [], False, False
 
-    def _finished(self, error: sqlite3.Error | None) -> None:
-        assert self._writing
-        (statements, waiters, count), self._writing = self._writing, None
-        has_changed, self.error = error or self.error, error
+    def _finished(self, errand: _Errand, is_committed: bool, error: sqlite3.Error | None) -> None:
+        has_changed, self.error, self._errand = error or self.error, error, None
+        if is_committed:
+            self.committed_count = max(self.committed_count, errand.queued_count)
+        else:
+            self._pending, self._pending_is_slow = errand.statements | self._pending, True
         if error:
-            self._pending = statements | self._pending
-            self._waiters[:0] = [waiter for waiter in waiters if not waiter.done()]
+            self._waiters[:0] = [waiter for waiter in errand.waiters if not waiter.done()]
             self._sync_wanted = True
             self._submit_after(_RETRY_S)
         else:
-            self.committed_count = count
-            for waiter in waiters:
+            for waiter in errand.waiters:
                 if not waiter.done():
                     waiter.set_result(None)
-            if self._sync_wanted:
+            if self._waiters:
+                self._commit_here()
                 self._submit()
-            elif self._pending:
-                self._submit_after(_LAZY_S)
+            elif self._sync_wanted or self._pending:
+                self._submit_after(_SYNC_AFTER_S if self._sync_wanted else _LAZY_S)
         if has_changed:
             self._on_result(error)
 
-    def _write_batches(self) -> None:
-        while batch := self._batches.get():
-            statements, sync, checkpoint_rows = batch
-            error = self._journal.commit(statements.values()) if statements else None
-            if error is None:
-                statements.clear()  # so that a failed sync does not have them made twice
-                error = self._journal.sync() if sync else None
-            if error is None:
-                self._journal.checkpoint_after(checkpoint_rows)
-            self._loop.call_soon_threadsafe(self._finished, error)
-        self._journal.close()
+    def _run_errands(self) -> None:
+        journal = self._journal
+        while errand := self._errands.get():
+            error = journal.commit(errand.statements.values()) if errand.statements else None
+            is_committed = error is None
+            if error is None and errand.sync:
+                error = journal.sync()
+            if error is None and errand.checkpoint:
+                journal.checkpoint()
+            self._loop.call_soon_threadsafe(self._finished, errand, is_committed, error)
+        journal.close()
 
     def close(self) -> None:
         self._submit_after(None)
-        self._batches.put(None)
+        self._errands.put(None)
         self._thread.join(5)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from axsupervisor.store import journal
+from axsupervisor.store import journal, writer
 from axsupervisor.store.mailbox import Mailbox
 
 
@@ -16,11 +16,13 @@ class Disk:
     def __init__(self):
         self.real_sync = journal._sync_file
         self.is_free = threading.Event()
+        self.is_busy = threading.Event()
         self.failures = 0
         self.synced = []
 
     def sync(self, descriptor):
         assert threading.current_thread() is not threading.main_thread()
+        self.is_busy.set()
         assert self.is_free.wait(20)
         if self.failures:
             self.failures -= 1
@@ -76,3 +78,43 @@ def test_failed_sync_is_reported_and_retried_without_writing_anything_twice(tmp_
 
     use(tmp_path / "store.db", work, results.append)
     assert [error and str(error) for error in results] == [os.strerror(errno.EIO), None]
+
+
+def test_commit_made_during_a_sync_gets_a_sync_of_its_own(tmp_path, disk, monkeypatch):
+    monkeypatch.setattr(writer, "_SLOW_SYNC_S", 60)
+
+    async def work(mailbox):
+        mailbox.save_note("first", 1)
+        await mailbox.committed()
+        mailbox.durable()
+        await asyncio.to_thread(disk.is_busy.wait)
+        mailbox.save_note("second", 2)
+        committed, durable = mailbox.committed(), mailbox.durable()
+        assert committed.done() and mailbox.history.note("second", int) == 2
+        disk.is_free.set()
+        await durable
+        assert len(disk.synced) == 2
+
+    use(tmp_path / "store.db", work)
+
+
+@pytest.mark.parametrize("cause", ["slow disk", "pruning", "large batch"])
+def test_commit_that_could_take_long_is_kept_off_the_loop(tmp_path, disk, monkeypatch, cause):
+    monkeypatch.setattr(writer, "_SLOW_SYNC_S", 0)
+
+    async def work(mailbox):
+        mailbox.save_note("key", 1)
+        if cause == "slow disk":
+            mailbox.durable()
+            await asyncio.to_thread(disk.is_busy.wait)
+        elif cause == "pruning":
+            mailbox.prune(10, 1e9)
+        for number in range(100 if cause == "large batch" else 1):
+            mailbox.save_note(f"key{number}", 2)
+        committed = mailbox.committed()
+        assert not committed.done()
+        disk.is_free.set()
+        await committed
+        assert mailbox.history.note("key0", int) == 2
+
+    use(tmp_path / "store.db", work)
