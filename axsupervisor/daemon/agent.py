@@ -31,6 +31,7 @@ from axsupervisor.host.markers import Scan
 log = structlog.get_logger()
 _FIRST_CONTROL_WAIT_S = 2.0
 _AFTER_REPLY_S = 0.003
+_RIGHT_OF_WAY_S = 0.004
 _REST_AFTER_S = 2.0
 _FAILURES_TO_REPORT = 3
 
@@ -72,6 +73,7 @@ class Agent:
         self.is_at_rest = False  # nothing of its own is due within seconds
         self.last_stop = StopReport(0.0)
         self.last_busy_at = 0.0
+        self._has_backlog = False
         self._failures_in_a_row = 0
         self._waiting_for_control_since: float | None = None
         self._endings = 0
@@ -214,6 +216,8 @@ class Agent:
         self.advance()
 
     def enqueue(self, job: Job, detail: str = "") -> None:
+        if not (self.turn or self.ledger.queue):
+            self.shared.slots.right_of_way_until = time.monotonic() + _RIGHT_OF_WAY_S
         self.ledger.add(job, JobState.QUEUED, detail)
         self.progress.queued(job)
         self.advance()
@@ -250,7 +254,16 @@ class Agent:
             and self.keeper.allows_turn(self.runner)
             and self.holds.allow_turn(self.spec)
             and len(self.delivery.posts) < MAX_WAITING_POSTS
+            and not self._gives_way()
         )
+
+    def _gives_way(self) -> bool:
+        """A backlog pauses for a moment when a mention has just found another agent idle."""
+        until = min(self.shared.slots.right_of_way_until, self.last_busy_at + _RIGHT_OF_WAY_S)
+        if not self._has_backlog or (wait_s := until - time.monotonic()) <= 0:
+            return False
+        asyncio.get_running_loop().call_later(wait_s, self.advance)
+        return True
 
     def _awaits_control(self) -> bool:
         """After a start or a sleep, what is known of aX's switch may be stale."""
@@ -280,6 +293,7 @@ class Agent:
                 turn.fail(f"the daemon hit an internal error ({type(error).__name__})")
         if self.turn is turn:
             self.turn, self._turn_task, self.last_busy_at = None, None, time.monotonic()
+            self._has_backlog = bool(self.ledger.queue)
             self.shared.slots.release()  # first, so that a busy agent goes to the back of the line
             self.step(Event.TURN_ENDED)
             self.holds.check_budget(self.spec)
