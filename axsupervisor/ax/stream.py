@@ -5,9 +5,9 @@ It is read on a thread, since httpx's blocking transport takes far less CPU per 
 
 import asyncio
 import contextlib
-import queue
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 MAX_EVENT_BYTES = 8 * 2**20  # the opening event holds 50 whole messages
 # This route, unlike /api/sse/messages, does not show its token's agent as online while it is off.
 STREAM_PATH = "/api/v1/sse/messages"
-_MAX_READ_AHEAD = 8  # events, so that a flood neither fills the memory nor keeps a kill waiting
+_MAX_READ_AHEAD = 32  # events, so that a flood neither fills the memory nor keeps a kill waiting
 
 
 async def read_events(
@@ -49,9 +49,8 @@ class _Reader(Generic[T]):
         self._on_event = on_event
         self._loop = asyncio.get_running_loop()
         self.result: asyncio.Future[T | None] = self._loop.create_future()
-        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # an item for each event that may be sent
-        for _ in range(_MAX_READ_AHEAD):
-            self._room.put(None)
+        self._unread: deque[ServerSentEvent] = deque()
+        self._wake_pending = False
         self._socket: socket.socket | None = None
         self._socket_lock = threading.Lock()
 
@@ -97,17 +96,25 @@ class _Reader(Generic[T]):
 
     def _pass_on(self, events: Iterator[ServerSentEvent]) -> None:
         for event in events:
+            if self.result.done():
+                return
             if event.data:
-                self._room.get()
-                if self.result.done():
-                    return
-                self._loop.call_soon_threadsafe(self._deliver, event)
+                self._unread.append(event)
+            if len(self._unread) >= _MAX_READ_AHEAD:
+                caught_up = threading.Event()
+                self._loop.call_soon_threadsafe(caught_up.set)  # behind the wake that is pending
+                caught_up.wait()
+            if self._unread and not self._wake_pending:
+                self._wake_pending = True
+                self._loop.call_soon_threadsafe(self._deliver)
 
-    def _deliver(self, event: ServerSentEvent) -> None:
-        self._room.put(None)
+    def _deliver(self) -> None:
+        self._wake_pending = False
         try:
-            if not self.result.done() and (wanted := self._on_event(event)) is not None:
-                self.result.set_result(wanted)
+            for _ in range(len(self._unread)):
+                event = self._unread.popleft()
+                if not self.result.done() and (wanted := self._on_event(event)) is not None:
+                    self.result.set_result(wanted)
         except Exception as error:
             self._finish(error)
 

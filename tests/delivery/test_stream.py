@@ -3,7 +3,7 @@ import time
 
 import psutil
 
-from tests.harness import SHELL, wait_for
+from tests.harness import JSONL, SHELL, wait_for
 
 
 def test_half_open_stream_is_replaced_and_its_gap_closed(host, ax):
@@ -104,3 +104,13 @@ def test_stream_that_the_daemon_gives_up_leaves_no_thread_or_descriptor(host, ax
         assert host.ask("@scout here", space_id=elsewhere) == "here"
     wait_for(lambda: len(ax.streams()) == 1, 10)
     wait_for(lambda: daemon.num_threads() + daemon.num_fds() < before + 12, 10)
+
+
+def test_flood_of_events_loses_none_and_keeps_their_order(host, ax, seen):
+    host.add_agent("scout", JSONL)
+    host.start()
+    seen.listed()
+    texts = [f"{'' if number % 10 else '@scout '}{number}" for number in range(1001)]
+    host.answer(ax.say_many(texts)[-1]["id"])
+    assert seen.answers() == [str(number) for number in range(0, 1001, 10)]
+    assert len(host.events("stream_connected")) == 1
