@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -26,6 +27,7 @@ MAX_REFUSAL_BYTES = 2**16
 _MAX_IDLE = 24
 _FLOOD_BLOCK_S = 600.0
 _KEEP_ALIVE = httpx.Limits(keepalive_expiry=50)
+_parse_url = lru_cache(64)(httpx.URL)
 _USER_AGENT = f"axsupervisor/{__version__}"
 
 
@@ -46,7 +48,6 @@ class Http:
         self._proxy = _proxy_for(base_url)
         self._tls = tls_context(base_url, ca_file)
         self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
-        self._urls: dict[str, httpx.URL] = {}
         # Newest first, and one connection each: httpx's own pool slows with every connection that it holds.
         self._idle = [self._new_connection(self._keep)]
         self._single_file = self._new_connection(lambda connection: None)
@@ -103,10 +104,12 @@ class Http:
         async with self._lanes[lane]:
             if last_check:
                 last_check()
-            request = httpx.Request(method, self._url(path), headers=headers, content=content)
             asked_at, limit_s = time.time(), lane.value[1]
-            answer = self._connection_for(lane).send(request, limit_s)
             with self.translating_errors():
+                request = httpx.Request(
+                    method, _parse_url(self.base_url + path), headers=headers, content=content
+                )
+                answer = self._connection_for(lane).send(request, limit_s)
                 async with asyncio.timeout(limit_s):
                     response, body = await answer
         if not self.clock.is_precise:
@@ -126,14 +129,6 @@ class Http:
                     raise self.refusal(response, await anext(response.aiter_raw(MAX_REFUSAL_BYTES), b""))
                 async for chunk in response.aiter_bytes():
                     yield chunk
-
-    def _url(self, path: str) -> httpx.URL:
-        if path not in self._urls:
-            if len(self._urls) > 2000:
-                self._urls.clear()
-            with self.translating_errors():
-                self._urls[path] = httpx.URL(self.base_url + path)
-        return self._urls[path]
 
     @contextlib.contextmanager
     def translating_errors(self) -> Iterator[None]:

@@ -1,9 +1,7 @@
 """Wires the daemon together, and owns its signals, its once-a-second tick and its shutdown order."""
 
 import asyncio
-import contextlib
 import gc
-import resource
 import shutil
 import signal
 import sqlite3
@@ -23,8 +21,9 @@ from axsupervisor.daemon.fleet import Fleet
 from axsupervisor.daemon.reloader import Reloader
 from axsupervisor.daemon.shared import Shared
 from axsupervisor.daemon.snapshot import summary_line
-from axsupervisor.host.containment import best_containment, hide_from_children
+from axsupervisor.host.containment import best_containment
 from axsupervisor.host.notify import Notifier
+from axsupervisor.host.own_process import allow_many_files, hide_from_children, share_one_heap
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.process import Processes, end_leftovers
 from axsupervisor.host.watcher import Watcher
@@ -207,7 +206,6 @@ async def _wait(condition: Callable[[], bool], timeout_s: float) -> None:
 
 async def run_daemon(paths: Paths, config: Config, config_signature: object, secrets: Secrets) -> None:
     hide_from_children()
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # each agent takes three pipes and a log
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    allow_many_files()
+    share_one_heap()
     await Daemon(paths, config, config_signature, secrets).run()

@@ -15,13 +15,13 @@ import zlib
 from collections.abc import Iterator
 from typing import ClassVar
 
+from axsupervisor.host.own_process import adopt_orphans
+
 CGROUP_VARIABLE = "AXSUPERVISOR_CGROUP"
 _TAG_VARIABLE = "AXSUPERVISOR_TREE"
 # Linux has ignored this limit since 2.4, yet fork, exec and setsid all preserve it: a free tag.
 _RLIMIT_LOCKS = 10
 _MAX_LISTINGS = 500
-_PR_SET_DUMPABLE = 4
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Tree:
@@ -121,7 +121,7 @@ class Subreaper(Containment):
 
     def __init__(self, data_dir: str) -> None:
         super().__init__(data_dir)
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        adopt_orphans()
         # Children that a wrapper script left to this process before its exec are no agent's.
         self._inherited = set(_children(os.getpid()))
 
@@ -248,12 +248,6 @@ def _delegated_cgroup() -> str | None:
     return directory if os.access(directory, os.W_OK) else None
 
 
-def hide_from_children() -> None:
-    """Keep agents under the same user from reading this process's memory and environment."""
-    if sys.platform == "linux":
-        _prctl(_PR_SET_DUMPABLE, 0)
-
-
 def send_signal(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
@@ -268,12 +262,6 @@ def can_signal(pid: int) -> bool:
     except ProcessLookupError:
         pass
     return True
-
-
-def _prctl(option: int, value: int) -> None:
-    import ctypes
-
-    ctypes.CDLL(None).prctl(option, *(ctypes.c_ulong(number) for number in (value, 0, 0, 0)))
 
 
 def _write(path: str, value: object) -> None:
