@@ -1,86 +1,118 @@
-"""axsupervisor beside `axctl listen --exec` and `axctl gateway run`."""
+"""axsupervisor beside `axctl listen --exec` and `axctl gateway run`.
 
+The products run at the same time, each with a sandbox of its own, and take turns in short rounds, so that
+a machine whose speed drifts treats them alike.
+"""
+
+import contextlib
 import time
 from statistics import median
 
 from bench import rig
 from bench.rig import JSONL_ECHO, PYTHON_ECHO, Gateway, Listen, Ours
 
-IDLE_S = 60  # three rounds of heartbeats, and one sweep for missed messages
+ROUNDS = 10
+MINUTE_S = 60  # three rounds of heartbeats, and one sweep for missed messages
+CHATTER = 800
 
 
-def latency(product):
-    with rig.running(product):
-        return median(rig.latencies_ms(product.ax))
+@contextlib.contextmanager
+def set_up(count, command, *our_ways):
+    """axsupervisor in each of `our_ways`, a command and its settings, then the peers with `command`."""
+    with contextlib.ExitStack() as stack:
+
+        def host():
+            return stack.enter_context(rig.scratch_host())
+
+        ours = [Ours(host(), count, words, **settings) for words, settings in our_ways]
+        yield [*ours, Listen(host(), count, command), Gateway(host(), count, command)]
 
 
-def burst(product):
-    ax, rounds = product.ax, []
-    with rig.running(product):
-        for _ in range(5):
-            asked = ax.say_many([f"@{name} item {number}" for number in range(20) for name in rig.names(10)])
-            last = max(ax.wait_replies(row["id"], timeout_s=60)[0]["time"] for row in reversed(asked))
-            rounds.append((last - asked[0]["time"]) * 1000 / len(asked))
-            time.sleep(0.5)
-    return median(rounds)
+@contextlib.contextmanager
+def all_running(products):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(rig.running(product))[0] for product in products]
 
 
-def fifty_agents(product):
+def in_turns(products, sample):
+    """Each product's median. `sample` gives a list of figures."""
+    samples = {product: [] for product in products}
+    with all_running(products):
+        for _ in range(ROUNDS):
+            for product in products:
+                samples[product] += sample(product.ax)
+    return [median(figures) for figures in samples.values()]
+
+
+def latencies(ax):
+    return rig.latencies_ms(ax, 20, warm_ups=2)
+
+
+def burst(ax):
+    asked = ax.say_many([f"@{name} item {number}" for number in range(20) for name in rig.names(10)])
+    last = max(ax.wait_replies(row["id"], timeout_s=60)[0]["time"] for row in reversed(asked))
+    time.sleep(0.5)
+    return [(last - asked[0]["time"]) * 1000 / len(asked)]
+
+
+def alone(product):
+    """Start, memory and `status`. PSS would fall if other products shared its libraries."""
     starts = []
     for _ in range(0 if product.label == Listen.label else 4):  # it is far the slowest to start
         with rig.running(product) as (_, start_s):
             starts.append(start_s)
     with rig.running(product) as (processes, start_s):
-        time.sleep(5)
-        before = rig.cpu_s(processes)
-        time.sleep(IDLE_S)
-        idle_share = (rig.cpu_s(processes) - before) / IDLE_S
+        time.sleep(25)
         memory = sum(each.memory_full_info().pss for each in processes) / 2**20
-        before, began = rig.cpu_s(processes), time.monotonic()
-        for number in range(500):
-            product.ax.say(f"chatter {number} that is for none of the agents")
-            time.sleep(0.02)
-        time.sleep(2)
-        busy_s = rig.cpu_s(processes) - before - idle_share * (time.monotonic() - began)
-        host = product.host
-        status = product.status_command and rig.command_ms(
-            product.status_command, host.env, cwd=host.user_home
-        )
-    return median([*starts, start_s]) * 1000, memory, idle_share * 100, busy_s * 1000 / 500, status
+        command, host = product.status_command, product.host
+        status = command and rig.command_ms(command, host.env, cwd=host.user_home)
+    return median([*starts, start_s]) * 1000, memory, status
 
 
-def measure(how, kind, *args, **settings):
-    with rig.scratch_host() as host:
-        return how(kind(host, *args, **settings))
+def cpu_during(fleets, seconds, work=lambda: None):
+    before, deadline = list(map(rig.cpu_s, fleets)), time.monotonic() + seconds
+    work()
+    time.sleep(deadline - time.monotonic())
+    return [rig.cpu_s(fleet) - began for fleet, began in zip(fleets, before, strict=True)]
+
+
+def idle_and_chatter(products):
+    def chatter():
+        for _ in range(ROUNDS):
+            for product in products:
+                for number in range(CHATTER // ROUNDS):
+                    product.ax.say(f"chatter {number} that is for none of the agents")
+                    time.sleep(0.02)
+
+    with all_running(products) as fleets:
+        time.sleep(5)
+        idle = cpu_during(fleets, 2 * MINUTE_S)
+        busy = cpu_during(fleets, 2 * MINUTE_S, chatter)  # long enough for the sweep that lists them
+    per_message = [(loud - quiet) * 1000 / CHATTER for loud, quiet in zip(busy, idle, strict=True)]
+    return [seconds * 100 / (2 * MINUTE_S) for seconds in idle], per_message
 
 
 def report(label, target, ours, *peers):
     ratio = min(peer for peer in peers if peer is not None) / ours
-    rig.print_row(label, ours, *peers, f"{ratio:.1f}x", f"{target}x{'' if ratio >= target else ', missed'}")
+    verdict = f"{target}x{'' if ratio >= target else ', missed'}"
+    rig.print_row(label, ours, *peers, f"{rig.figure(ratio)}x", verdict)
 
 
 def run():
     rig.print_header("Measure", Ours.label, Listen.label, Gateway.label, "Against the best peer", "Target")
-
-    def peers(how, *args):
-        return [measure(how, kind, *args) for kind in (Listen, Gateway)]
-
-    python_peers = peers(latency, 1, PYTHON_ECHO)
-    report("Mention to reply, Python agent (ms)", 5, measure(latency, Ours, 1, JSONL_ECHO), *python_peers)
-    prestarted = measure(latency, Ours, 1, PYTHON_ECHO, prestart=True)
-    report("The same with a plain stdin script and `prestart` (ms)", 4, prestarted, *python_peers)
-    with rig.c_echo() as program:
-        ours = measure(latency, Ours, 1, program)
-        report("The same with a C program, a process per turn (ms)", 1, ours, *peers(latency, 1, program))
-    ours = measure(burst, Ours, 10, JSONL_ECHO)
-    report("Burst, 10 Python agents x 20 mentions (ms per reply)", 5, ours, *peers(burst, 10, PYTHON_ECHO))
-    columns = [measure(fifty_agents, kind, 50, PYTHON_ECHO) for kind in (Ours, Listen, Gateway)]
-    rows = {
-        "start until all listen (ms)": 4,
-        "the supervisor's own memory (PSS, MiB)": 2.5,
-        "idle CPU (% of a core)": 2,
-        "CPU per message that addresses none of them (ms)": 15,
-        "`status --json` (ms)": 10,
-    }
-    for (label, target), *figures in zip(rows.items(), *columns, strict=True):
-        report(f"50 agents: {label}", target, *figures)
+    with set_up(1, PYTHON_ECHO, (JSONL_ECHO, {}), (PYTHON_ECHO, {"prestart": True})) as products:
+        resident, prestarted, *peers = in_turns(products, latencies)
+    report("Mention to reply, Python agent (ms)", 5, resident, *peers)
+    report("The same with a plain stdin script and `prestart` (ms)", 4, prestarted, *peers)
+    with rig.c_echo() as program, set_up(1, program, (program, {})) as products:
+        report("The same with a C program, a process per turn (ms)", 1, *in_turns(products, latencies))
+    with set_up(10, PYTHON_ECHO, (JSONL_ECHO, {})) as products:
+        report("Burst, 10 Python agents x 20 mentions (ms per reply)", 5, *in_turns(products, burst))
+    with set_up(50, PYTHON_ECHO, (PYTHON_ECHO, {})) as products:
+        start, memory, status = zip(*map(alone, products), strict=True)
+        idle, per_message = idle_and_chatter(products)
+    report("50 agents: start until all listen (ms)", 4, *start)
+    report("50 agents: the supervisor's own memory (PSS, MiB)", 2.5, *memory)
+    report("50 agents: idle CPU (% of a core)", 2, *idle)
+    report("50 agents: CPU per message that addresses none of them (ms)", 15, *per_message)
+    report("50 agents: `status --json` (ms)", 10, *status)

@@ -1,6 +1,7 @@
 """The sandbox, the three products behind one interface, and how figures are printed."""
 
 import contextlib
+import os
 import shlex
 import statistics
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from axsupervisor.host.containment import CGROUP_VARIABLE
 from axsupervisor.sandbox.remote import Remote
 from tests.harness import BIN, Host
 
@@ -34,6 +36,12 @@ def scratch_host(*flags):
     with sandbox(*flags) as ax, contextlib.closing(Host(ax)) as host:
         host.log_level = "info"
         yield host
+
+
+def containments():
+    """The daemon's extra environment for each containment that can be measured here."""
+    cgroup = os.environ.get(CGROUP_VARIABLE)
+    return [{}, {CGROUP_VARIABLE: cgroup}] if cgroup else [{}]
 
 
 @contextlib.contextmanager
@@ -152,12 +160,12 @@ def reply_ms(ax, text):
     return (ax.wait_replies(asked["id"], timeout_s=60)[0]["time"] - asked["time"]) * 1000
 
 
-def latencies_ms(ax, count=200, pause_s=0.05, name="agent0"):
+def latencies_ms(ax, count=200, pause_s=0.05, warm_ups=10):
     samples = []
-    for number in range(count + 10):
-        samples.append(reply_ms(ax, f"@{name} message {number}"))
+    for number in range(count + warm_ups):
+        samples.append(reply_ms(ax, f"@agent0 message {number}"))
         time.sleep(pause_s)
-    return samples[10:]
+    return samples[warm_ups:]
 
 
 def command_ms(command, env, repeats=15, cwd=None):

@@ -91,6 +91,20 @@ def print_protocols():
             rig.print_row(protocol, *figures)
 
 
+def print_containments():
+    rig.print_header("Containment", "C program (ms)", "With `prestart` (ms)", "`jsonl` agent (ms)")
+    with rig.c_echo() as program:
+        for containment in rig.containments():
+            figures = []
+            for command, settings in ((program, {}), (program, {"prestart": True}), (JSONL_ECHO, {})):
+                with rig.scratch_host() as host:
+                    host.env |= containment
+                    with rig.running(Ours(host, 1, command, **settings)):
+                        figures.append(median(rig.latencies_ms(host.ax, 100)))
+                        kind = host.status()["daemon"]["containment"]
+            rig.print_row(kind, *figures)
+
+
 def print_gaps():
     rig.print_header(
         "Messages in the gap", "Of them mentions", "Launch to last reply (s)", "Memory (PSS, MiB)"
@@ -116,7 +130,7 @@ def print_neighbours():
     rig.print_header("The neighbour", "Quiet agent's median (ms)", "Its p99 (ms)")
     for label, command, mentions in (
         ("is idle", JSONL_ECHO, 0),
-        ("answers 100 mentions a second", [*INSTANT, "jsonl", "0.01"], 2000),
+        ("answers 100 mentions a second", [*INSTANT, "jsonl", "0.01"], 3000),
         ("answers a backlog as fast as it can", JSONL_ECHO, 15_000),
         ("floods its stdout", ["yes"], 0),
     ):
@@ -127,7 +141,7 @@ def print_neighbours():
                 host.ax.say_many(["@neighbour size 100"] * mentions)
                 host.wait_agent("neighbour", queued=mentions)
                 host.cli("release", "neighbour", check=0)
-                samples = rig.latencies_ms(host.ax, 500, 0.01)
+                samples = rig.latencies_ms(host.ax, 1000, 0.01)
                 assert not mentions or host.agent("neighbour")["queued"], "it ran out of work"
                 rig.print_row(label, median(samples), rig.p99(samples))
 
@@ -135,5 +149,6 @@ def print_neighbours():
 def run():
     print_commands()
     print_protocols()
+    print_containments()
     print_gaps()
     print_neighbours()

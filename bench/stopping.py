@@ -4,6 +4,7 @@ import os
 import random
 import select
 import time
+from itertools import product
 from statistics import median
 
 from bench import rig
@@ -45,8 +46,9 @@ def stop_ms(host, switch_on, switch_off):
 
 def run():
     rig.print_header("Switch", "Other agents, all busy", "Containment", "Trials", "Median (ms)", "p99 (ms)")
-    for others in (0, 200):
+    for containment, others in product(rig.containments(), (0, 200)):
         with rig.scratch_host() as host:
+            host.env |= containment
             measure(host, others)
 
 
@@ -55,8 +57,7 @@ def measure(host, others):
     host.add_agent("target", ["sh", "-c", TREE])
     for name in rig.names(others):
         host.add_agent(name, BUSY)
-    # An empty cgroup that this user may write to measures that containment instead.
-    host.start(**{name: value for name, value in os.environ.items() if name == "AXSUPERVISOR_CGROUP"})
+    host.start()
     host.ax.say_many([f"@{name} work" for name in rig.names(others)])
     wait_for(lambda: sum(bool(each["pid"]) for each in host.status()["agents"]) == others, 60)
     marker, env_file = host.home / "disabled.target", host.home / "axsupervisor.env"
