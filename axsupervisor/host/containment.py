@@ -206,9 +206,9 @@ class Cgroups(Subreaper):
         }
 
     def kill(self, tree: Tree, pids: list[int]) -> None:
+        super().kill(tree, pids)  # first, since the write below waits for any move that is under way
         with contextlib.suppress(OSError):
             _write(f"{self._path(tree)}/cgroup.kill", 1)
-        super().kill(tree, pids)
 
     def halt_leftovers(self) -> list[int]:
         held: set[int] = set()
