@@ -228,3 +228,22 @@ def test_full_queue_drops_visibly_and_retry_runs_the_dropped(host, ax, seen):
     host.cli("retry", over["id"][:8], check=0)
     host.answer(over["id"])
     assert seen.answers() == list("123")
+
+
+def test_clock_that_was_once_ahead_hides_no_later_gap(host, ax, seen):
+    host.add_agent("scout")
+    ax.configure(clock_offset_s=3600)
+    host.start()
+    host.ask("@scout in the future")
+    host.stop()
+    ax.configure(clock_offset_s=0)
+    host.start()
+    wait_for(lambda: len(ax.heartbeats()["scout"]) == 2)
+    host.ask("@scout back")
+    ax.cut_streams()
+    wait_for(lambda: len(host.events("stream_connected")) == 3)
+    host.ask("@scout after the listing")
+    host.stop()
+    missed = host.say("@scout missed")
+    host.start()
+    assert host.answer(missed) == "missed"
