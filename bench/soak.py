@@ -1,4 +1,4 @@
-"""100,000 turns with default settings: what the daemon holds should level off."""
+"""200,000 turns with default settings: what the daemon holds should level off."""
 
 import os
 import time
@@ -8,7 +8,7 @@ import psutil
 from bench import rig
 from bench.rig import JSONL_ECHO, Ours
 
-TURNS = 100_000
+TURNS = 200_000
 
 
 def run():
@@ -27,7 +27,7 @@ def run():
             )
             for row in asked[-10:]:
                 host.answer(row["id"], 120)
-            if done % 10_000 == 0:
+            if done % 20_000 == 0:
                 sizes = [folder_mib(host.paths.state_dir), folder_mib(host.paths.logs_dir)]
                 memory = daemon.memory_full_info().pss / 2**20
                 rig.print_row(

@@ -21,9 +21,9 @@ from axsupervisor.daemon.fleet import Fleet
 from axsupervisor.daemon.reloader import Reloader
 from axsupervisor.daemon.shared import Shared
 from axsupervisor.daemon.snapshot import summary_line
+from axsupervisor.host import own_process
 from axsupervisor.host.containment import best_containment
 from axsupervisor.host.notify import Notifier
-from axsupervisor.host.own_process import allow_many_files, hide_from_children, share_one_heap
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.process import Processes, end_leftovers
 from axsupervisor.host.watcher import Watcher
@@ -31,7 +31,7 @@ from axsupervisor.store.schema import is_corruption, set_aside
 
 log = structlog.get_logger()
 _THOROUGH_EVERY_TICKS = 4  # the others skip what shows no sign of change
-_PRUNE_EVERY_TICKS = 2 * _THOROUGH_EVERY_TICKS
+_TIDY_EVERY_TICKS = 2 * _THOROUGH_EVERY_TICKS
 _AFTER_DRAIN_S = 20.0  # the most that the rest of a shutdown takes, besides any kill_grace
 
 
@@ -121,8 +121,9 @@ class Daemon:
         self._read_files()
         self._fleet.tick(time.monotonic(), is_thorough=is_thorough)
         shared.incidents.alert_lasting(shared.config.alert_delay, self._fleet.is_off)
-        if self._ticks % _PRUNE_EVERY_TICKS == 5:
+        if self._ticks % _TIDY_EVERY_TICKS == 5:
             shared.mailbox.prune(shared.config.history_limit, time.time())
+            own_process.return_free_memory()
         if self._notifier.active:
             self._notifier.status(summary_line(self._fleet))
 
@@ -205,7 +206,7 @@ async def _wait(condition: Callable[[], bool], timeout_s: float) -> None:
 
 
 async def run_daemon(paths: Paths, config: Config, config_signature: object, secrets: Secrets) -> None:
-    hide_from_children()
-    allow_many_files()
-    share_one_heap()
+    own_process.hide_from_children()
+    own_process.allow_many_files()
+    own_process.share_one_heap()
     await Daemon(paths, config, config_signature, secrets).run()

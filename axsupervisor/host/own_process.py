@@ -8,6 +8,7 @@ import sys
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _M_ARENA_MAX = -8
+_libc = ctypes.CDLL(None)
 
 
 def hide_from_children() -> None:
@@ -29,9 +30,15 @@ def allow_many_files() -> None:
 
 def share_one_heap() -> None:
     """glibc gives each thread a heap, and each would grow to hold the largest answer that aX sent it."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_free_memory() -> None:
+    """By itself glibc returns only the top of the heap, which one small block can pin."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def _prctl(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, *(ctypes.c_ulong(number) for number in (value, 0, 0, 0)))
+    _libc.prctl(option, *(ctypes.c_ulong(number) for number in (value, 0, 0, 0)))
