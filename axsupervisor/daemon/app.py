@@ -31,7 +31,6 @@ from axsupervisor.store.schema import is_corruption, set_aside
 
 log = structlog.get_logger()
 _THOROUGH_EVERY_TICKS = 4  # the others skip what shows no sign of change
-_TIDY_EVERY_TICKS = 2 * _THOROUGH_EVERY_TICKS
 _AFTER_DRAIN_S = 20.0  # the most that the rest of a shutdown takes, besides any kill_grace
 
 
@@ -111,9 +110,10 @@ class Daemon:
     def _tick(self) -> None:
         shared = self._shared
         self._next_tick = self._loop.call_later(1, self._tick)  # first, so that a fault cannot end the ticks
+        rounds, ticks_into_round = divmod(self._ticks, _THOROUGH_EVERY_TICKS)
         self._ticks += 1
         shared.awake.now()
-        is_thorough = self._ticks % _THOROUGH_EVERY_TICKS == 1
+        is_thorough = not ticks_into_round
         if is_thorough or self._watched_for is not shared.config:
             self._mend_watches()
         elif self._fleet.is_at_rest and not shared.incidents.of(""):
@@ -121,7 +121,7 @@ class Daemon:
         self._read_files()
         self._fleet.tick(time.monotonic(), is_thorough=is_thorough)
         shared.incidents.alert_lasting(shared.config.alert_delay, self._fleet.is_off)
-        if self._ticks % _TIDY_EVERY_TICKS == 5:
+        if is_thorough and rounds % 2:
             shared.mailbox.prune(shared.config.history_limit, time.time())
             own_process.return_free_memory()
         if self._notifier.active:
