@@ -31,7 +31,6 @@ from axsupervisor.host.markers import Scan
 log = structlog.get_logger()
 _FIRST_CONTROL_WAIT_S = 2.0
 _AFTER_REPLY_S = 0.003
-_RIGHT_OF_WAY_S = 0.004
 _REST_AFTER_S = 2.0
 _FAILURES_TO_REPORT = 3
 
@@ -217,7 +216,7 @@ class Agent:
 
     def enqueue(self, job: Job, detail: str = "") -> None:
         if not (self.turn or self.ledger.queue):
-            self.shared.slots.right_of_way_until = time.monotonic() + _RIGHT_OF_WAY_S
+            self.shared.right_of_way.claim(self.name, time.monotonic())
         self.ledger.add(job, JobState.QUEUED, detail)
         self.progress.queued(job)
         self.advance()
@@ -258,9 +257,8 @@ class Agent:
         )
 
     def _gives_way(self) -> bool:
-        """A backlog pauses for a moment when a mention has just found another agent idle."""
-        until = min(self.shared.slots.right_of_way_until, self.last_busy_at + _RIGHT_OF_WAY_S)
-        if not self._has_backlog or (wait_s := until - time.monotonic()) <= 0:
+        wait_s = self.shared.right_of_way.wait_s(self.name, self.last_busy_at, time.monotonic())
+        if not (self._has_backlog and wait_s):
             return False
         asyncio.get_running_loop().call_later(wait_s, self.advance)
         return True

@@ -107,6 +107,10 @@ class Delivery:
                 return
             except AxError as error:
                 await self._after_failure(post, error)
+            if self.posts:
+                now = time.monotonic()
+                give_way_s = self._shared.right_of_way.wait_s(self._name, now, now)
+                self._not_before = max(self._not_before, now + give_way_s)
 
     async def _deliver(self, post: Post) -> None:
         link, message = self._link, post.job.message

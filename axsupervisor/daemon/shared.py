@@ -8,6 +8,7 @@ from functools import partial
 from axsupervisor.ax.http import Http
 from axsupervisor.ax.pacer import Pacer
 from axsupervisor.core.config import Config
+from axsupervisor.core.right_of_way import RightOfWay
 from axsupervisor.core.secrets import Secrets
 from axsupervisor.core.server_clock import ServerClock
 from axsupervisor.daemon.alerts import AlertHook
@@ -40,6 +41,7 @@ class Shared:
         self.processes = processes
         self.tasks = Tasks(on_error)
         self.slots = Slots(config.max_concurrent_turns)
+        self.right_of_way = RightOfWay()
         self.awake = AwakeClock(on_resume)
         self.local_switches = LocalSwitches(paths)
         self.local_agent_ids: dict[str, str] = {}  # to the name that holds each

@@ -6,7 +6,6 @@ from collections.abc import Callable
 class Slots:
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.right_of_way_until = 0.0
         self._used = 0
         self._line: dict[Callable[[], None], None] = {}
 
