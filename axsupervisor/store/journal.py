@@ -19,7 +19,7 @@ class Journal:
     def __init__(self, connection: sqlite3.Connection) -> None:
         """`connection` has been read from, so its log exists."""
         self._connection = connection
-        self._commits = self._commits_at_sync = 0
+        self._is_synced = True
         self._changes_at_checkpoint = connection.total_changes
         # A checkpoint syncs, so it must not come with just any commit.
         connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0")
@@ -37,17 +37,16 @@ class Journal:
             with contextlib.suppress(sqlite3.Error):
                 connection.rollback()
             return error
-        self._commits += 1
+        self._is_synced = False
         return None
 
     def sync(self) -> sqlite3.Error | None:
-        """Another thread may commit meanwhile."""
-        if (commits := self._commits) != self._commits_at_sync:
+        if not self._is_synced:
             try:
                 _sync_file(self._log)
             except OSError as error:
                 return sqlite3.OperationalError(error.strerror)
-            self._commits_at_sync = commits
+            self._is_synced = True
         return None
 
     @property

@@ -17,9 +17,8 @@ from axsupervisor.store.journal import Journal, Statement
 Batch = dict[object, Statement]  # in order
 _LAZY_S = 0.05
 _SYNC_AFTER_S = 0.005
-_SLOW_SYNC_S = 0.005
 _RETRY_S = 0.5
-_MAX_INLINE_STATEMENTS = 16
+_MAX_INLINE_STATEMENTS = 48
 # Often when no one waits, since syncing a log that is being reused is cheaper than syncing one that grows.
 _ROWS_PER_IDLE_CHECKPOINT = 150
 _ROWS_PER_BUSY_CHECKPOINT = 1500
@@ -33,7 +32,6 @@ class _Errand(NamedTuple):
     checkpoint: bool
     waiters: list[asyncio.Future[None]]
     queued_count: int
-    began: float
 
 
 class Writer:
@@ -46,6 +44,7 @@ class Writer:
         self._pending: Batch = {}
         self._pending_is_slow = False
         self._waiters: list[asyncio.Future[None]] = []
+        self._commit_waiters: list[asyncio.Future[None]] = []
         self._sync_wanted = False
         self._errand: _Errand | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -74,22 +73,31 @@ class Writer:
         return waiter
 
     def committed(self) -> asyncio.Future[None]:
-        """Done once everything written so far would survive the daemon's death. The sync follows at once."""
-        if not self._commit_here():
-            return self.durable()
+        """Done once everything written so far would survive the daemon's death. The sync follows at once.
+
+        Those who ask while the thread is busy share one commit when it returns.
+        """
+        waiter = self._loop.create_future()
+        self._commit_waiters.append(waiter)
         self._sync_wanted = True
-        if self._errand is None:
+        if self._errand is None and self.error is None:
+            self._serve_waiters()
+        return waiter
+
+    def _serve_waiters(self) -> None:
+        waiters, self._commit_waiters = self._commit_waiters, []
+        if self._commit_here():
+            _release(waiters)
+        else:
+            self._waiters += waiters
+        if self._waiters:
+            self._submit()
+        else:
             self._submit_after(_SYNC_AFTER_S)
-        done = self._loop.create_future()
-        done.set_result(None)
-        return done
 
     def _commit_here(self) -> bool:
-        """A small commit only fills the page cache, so it needs no thread while the disk keeps up."""
-        if self.error or self._pending_is_slow or len(self._pending) > _MAX_INLINE_STATEMENTS:
-            return False
-        errand, now = self._errand, self._loop.time()
-        if errand and (errand.statements or errand.checkpoint or now - errand.began > _SLOW_SYNC_S):
+        """A small commit only fills the page cache, so it needs no thread."""
+        if self._pending_is_slow or len(self._pending) > _MAX_INLINE_STATEMENTS:
             return False
         if self._pending and self._journal.commit(self._pending.values()):
             return False
@@ -105,16 +113,14 @@ class Writer:
         self._submit_after(None)
         rows = _ROWS_PER_BUSY_CHECKPOINT if self._waiters else _ROWS_PER_IDLE_CHECKPOINT
         checkpoint = self._journal.rows_since_checkpoint >= rows
-        self._errand = _Errand(
-            self._pending, self._sync_wanted, checkpoint, self._waiters, self.queued_count, self._loop.time()
-        )
+        self._errand = _Errand(self._pending, self._sync_wanted, checkpoint, self._waiters, self.queued_count)
         self._errands.put(self._errand)
         self._pending, self._waiters, self._sync_wanted, self._pending_is_slow = {}, [], False, False
 
     def _finished(self, errand: _Errand, is_committed: bool, error: sqlite3.Error | None) -> None:
         has_changed, self.error, self._errand = error or self.error, error, None
         if is_committed:
-            self.committed_count = max(self.committed_count, errand.queued_count)
+            self.committed_count = errand.queued_count
         else:
             self._pending, self._pending_is_slow = errand.statements | self._pending, True
         if error:
@@ -122,12 +128,9 @@ class Writer:
             self._sync_wanted = True
             self._submit_after(_RETRY_S)
         else:
-            for waiter in errand.waiters:
-                if not waiter.done():
-                    waiter.set_result(None)
-            if self._waiters:
-                self._commit_here()
-                self._submit()
+            _release(errand.waiters)
+            if self._waiters or self._commit_waiters:
+                self._serve_waiters()
             elif self._sync_wanted or self._pending:
                 self._submit_after(_SYNC_AFTER_S if self._sync_wanted else _LAZY_S)
         if has_changed:
@@ -149,3 +152,9 @@ class Writer:
         self._submit_after(None)
         self._errands.put(None)
         self._thread.join(5)
+
+
+def _release(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)

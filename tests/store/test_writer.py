@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from axsupervisor.store import journal, writer
+from axsupervisor.store import journal
 from axsupervisor.store.mailbox import Mailbox
 
 
@@ -80,28 +80,54 @@ def test_failed_sync_is_reported_and_retried_without_writing_anything_twice(tmp_
     assert [error and str(error) for error in results] == [os.strerror(errno.EIO), None]
 
 
-def test_commit_made_during_a_sync_gets_a_sync_of_its_own(tmp_path, disk, monkeypatch):
-    monkeypatch.setattr(writer, "_SLOW_SYNC_S", 60)
+def test_commits_asked_for_during_a_sync_are_made_as_one_and_get_a_sync_of_their_own(
+    tmp_path, disk, monkeypatch
+):
+    batch_sizes, commit = [], journal.Journal.commit
+
+    def counting_commit(self, statements):
+        batch_sizes.append(len(statements))
+        return commit(self, statements)
+
+    monkeypatch.setattr(journal.Journal, "commit", counting_commit)
 
     async def work(mailbox):
         mailbox.save_note("first", 1)
-        await mailbox.committed()
         mailbox.durable()
         await asyncio.to_thread(disk.is_busy.wait)
-        mailbox.save_note("second", 2)
-        committed, durable = mailbox.committed(), mailbox.durable()
-        assert committed.done() and mailbox.history.note("second", int) == 2
+        commits = []
+        for key in "abc":
+            mailbox.save_note(key, 2)
+            commits.append(mailbox.committed())
+        commits[0].cancel()
         disk.is_free.set()
-        await durable
-        assert len(disk.synced) == 2
+        await commits[1]
+        assert commits[2].done() and [mailbox.history.note(key, int) for key in "abc"] == [2, 2, 2]
+        while len(disk.synced) < 2:
+            await asyncio.sleep(0.001)
+
+    use(tmp_path / "store.db", work)
+    assert batch_sizes == [1, 3]
+
+
+def test_commit_asked_for_while_the_disk_fails_is_made_once_it_recovers(tmp_path, disk):
+    disk.is_free.set()
+    disk.failures = 1
+
+    async def work(mailbox):
+        mailbox.save_note("first", 1)
+        mailbox.durable()
+        while not mailbox.error:
+            await asyncio.sleep(0.001)
+        mailbox.save_note("second", 2)
+        await mailbox.committed()
+        assert not mailbox.error and mailbox.history.note("second", int) == 2
 
     use(tmp_path / "store.db", work)
 
 
 @pytest.mark.parametrize("cause", ["slow disk", "pruning", "large batch"])
-def test_commit_that_could_take_long_is_kept_off_the_loop(tmp_path, disk, monkeypatch, cause):
-    monkeypatch.setattr(writer, "_SLOW_SYNC_S", 0)
-
+def test_commit_that_could_take_long_is_kept_off_the_loop(tmp_path, disk, cause):
     async def work(mailbox):
         mailbox.save_note("key", 1)
         if cause == "slow disk":
