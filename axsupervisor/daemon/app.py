@@ -19,7 +19,7 @@ from axsupervisor.daemon.commands import Commands
 from axsupervisor.daemon.control import ControlServer
 from axsupervisor.daemon.fleet import Fleet
 from axsupervisor.daemon.reloader import Reloader
-from axsupervisor.daemon.shared import Shared
+from axsupervisor.daemon.shared import ROUND_S, Shared
 from axsupervisor.daemon.snapshot import summary_line
 from axsupervisor.host import own_process
 from axsupervisor.host.containment import best_containment
@@ -30,7 +30,6 @@ from axsupervisor.host.watcher import Watcher
 from axsupervisor.store.schema import is_corruption, set_aside
 
 log = structlog.get_logger()
-_THOROUGH_EVERY_TICKS = 4  # the others skip what shows no sign of change
 _AFTER_DRAIN_S = 20.0  # the most that the rest of a shutdown takes, besides any kill_grace
 
 
@@ -110,7 +109,7 @@ class Daemon:
     def _tick(self) -> None:
         shared = self._shared
         self._next_tick = self._loop.call_later(1, self._tick)  # first, so that a fault cannot end the ticks
-        rounds, ticks_into_round = divmod(self._ticks, _THOROUGH_EVERY_TICKS)
+        rounds, ticks_into_round = divmod(self._ticks, ROUND_S)
         self._ticks += 1
         shared.awake.now()
         is_thorough = not ticks_into_round

@@ -11,11 +11,11 @@ from collections.abc import Collection
 from axsupervisor.ax import wire
 from axsupervisor.ax.errors import AxError
 from axsupervisor.daemon.agent import Agent
-from axsupervisor.daemon.shared import Shared
+from axsupervisor.daemon.shared import ROUND_S, Shared
 from axsupervisor.daemon.space import Space
 
 _BUSY_S = 0.9
-_EMERGENCY_S = 4.5  # and then with the next idle round
+_EMERGENCY_S = ROUND_S + 0.5  # so with every second round
 _AGENTS_WORTH_A_LIST = 3
 
 

@@ -11,11 +11,11 @@ from axsupervisor.ax.errors import AxError, NeedsLogin, Withheld
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.model import Control, Identity
 from axsupervisor.daemon.ledger import Ledger
-from axsupervisor.daemon.shared import Shared
+from axsupervisor.daemon.shared import ROUND_S, Shared
 from axsupervisor.host.token_file import TokenFile
 
 HEARTBEAT_S = 20.0
-_BEAT_DUE_S = HEARTBEAT_S - 3  # an agent at rest is looked at only every four seconds
+_BEAT_DUE_S = HEARTBEAT_S - ROUND_S + 1  # so that an agent at rest is due in the round that falls on time
 _BEAT_RETRY_S = 3.0
 
 

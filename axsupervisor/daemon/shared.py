@@ -23,6 +23,8 @@ from axsupervisor.host.process import Processes
 from axsupervisor.store.mailbox import Mailbox
 from axsupervisor.store.schema import Corrupt, is_corruption, set_aside
 
+ROUND_S = 4  # the tick comes every second, but looks at an agent at rest only this often
+
 
 class Shared:
     def __init__(
