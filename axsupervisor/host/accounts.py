@@ -47,6 +47,11 @@ def find_account(user: str | None) -> Account:
     return _named(user)
 
 
+def is_root_service() -> bool:
+    """Whether this is a root daemon that `install` set up, with other users' agents to keep apart."""
+    return OPERATOR_VARIABLE in os.environ and os.geteuid() == 0
+
+
 @cache
 def operator() -> Account:
     """Whose agents these are: this process's user or, when that is root, the user that it serves."""

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from axsupervisor.core.config import AgentSpec, Config
 from axsupervisor.core.errors import Problem
 from axsupervisor.core.secrets import likely_secrets
-from axsupervisor.host.accounts import Account, find_account, give_to, may, operator
+from axsupervisor.host.accounts import Account, find_account, give_to, is_root_service, may, operator
 from axsupervisor.host.env_file import parse_assignments
 from axsupervisor.host.files import make_directory, read_small
 from axsupervisor.host.paths import Paths
+from axsupervisor.host.weak_points import refuse_to_open, refuse_to_run
 
 _INHERITED = frozenset(
     {
@@ -66,6 +67,13 @@ class AgentSetup(NamedTuple):
             )
         return found
 
+    def code_places(self, spec: AgentSpec) -> list[str]:
+        """The files and folders that decide what the agent runs. Raises Problem."""
+        argv = self.argv(spec.command)
+        files = filter(os.path.isfile, (os.path.join(self.workdir, word) for word in argv[1:]))
+        folders = [*([self.workdir] if spec.workdir else []), *self.env["PATH"].split(":")]
+        return [self.find_program(argv[0]), *files, *folders]
+
 
 def alert_spec(config: Config) -> AgentSpec:
     """The alert hook, which runs as the operator in the config directory."""
@@ -103,6 +111,8 @@ def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:
             f'only root can run it as "{setup.account.name}"; '
             'run `sudo axsupervisor install --system`, or remove "user"'
         )
+    if spec.user == "root" and is_root_service():
+        refuse_to_run(setup.code_places(spec))
     # The child enters its workdir while it is still root.
     if spec.workdir and setup.account.uid != os.geteuid() and not may(setup.account, setup.workdir, os.X_OK):
         raise Problem(f'"{setup.account.name}" may not enter its workdir {setup.workdir}; correct "workdir"')
@@ -117,6 +127,8 @@ def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:
 
 
 def _read_env_file(path: str) -> dict[str, str]:
+    if is_root_service():
+        refuse_to_open("env_file", path)
     try:
         data, status = read_small(path)
         assignments = parse_assignments(data)

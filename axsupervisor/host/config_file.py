@@ -7,7 +7,7 @@ import unicodedata
 
 from axsupervisor.core.config import AgentSpec, Config, build_config
 from axsupervisor.core.errors import ConfigError, Problem
-from axsupervisor.host.accounts import OPERATOR_VARIABLE, find_account, operator
+from axsupervisor.host.accounts import find_account, is_root_service, operator
 from axsupervisor.host.files import read_small
 from axsupervisor.host.paths import Paths
 
@@ -29,7 +29,7 @@ def read_config_text(paths: Paths) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{paths.config_file}: line {line} is not UTF-8; save the file as UTF-8") from None
-    if OPERATOR_VARIABLE in os.environ and os.geteuid() == 0 and (status.st_uid or status.st_mode & 0o22):
+    if is_root_service() and (status.st_uid or status.st_mode & 0o22):
         raise ConfigError(
             f"{paths.config_file} decides what root runs, so only root may change it; "
             f"run: sudo chown root {paths.config_file} && sudo chmod go-w {paths.config_file}"

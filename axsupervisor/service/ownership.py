@@ -12,7 +12,7 @@ from axsupervisor.core.names import fold_name
 from axsupervisor.host.accounts import Account, acting_as
 from axsupervisor.host.files import make_directory, read_small, write_atomically
 from axsupervisor.host.paths import ENV_NAME, Paths
-from axsupervisor.service.root_safety import weak_point
+from axsupervisor.host.weak_points import weak_point
 
 
 def switch_files(paths: Paths) -> list[str]:

@@ -22,6 +22,7 @@ from axsupervisor.host.config_file import load_config
 from axsupervisor.host.control_client import check_socket_path
 from axsupervisor.host.offline_check import check_program
 from axsupervisor.host.paths import Paths, home_paths, sudo_user, system_paths, user_paths
+from axsupervisor.host.weak_points import weak_point
 from axsupervisor.service import environment, ownership, root_safety
 from axsupervisor.service.definition import HOME_VARIABLE, Manager, Service, refuse_control_characters
 from axsupervisor.service.managers import manager_for
@@ -61,7 +62,7 @@ def make_plan(*, system: bool) -> Plan:
     env["PATH"] = environment.service_path(
         [shell["PATH"], previous.env.get("PATH", "")],
         owner.home,
-        lambda folder: os.path.isdir(folder) and not (runs_root and root_safety.weak_point(folder)),
+        lambda folder: os.path.isdir(folder) and not (runs_root and weak_point(folder)),
     )
     if home:
         env[HOME_VARIABLE] = paths.config_dir
@@ -147,13 +148,13 @@ def _host_obstacles(plan: Plan) -> Iterator[str]:
     for place in dict.fromkeys((paths.config_dir, paths.data_dir, manager.file)):
         # `hand_over` secures the directory itself, unless it is a link.
         outer = place if os.path.islink(place) else os.path.dirname(place)
-        if weak := root_safety.weak_point(outer, as_parent=True):
+        if weak := weak_point(outer, as_parent=True):
             yield (
                 f"the daemon would run as root, and another user can change {weak}, above {place}; "
                 f"let only root change that, or set {HOME_VARIABLE} to a place where that is so"
             )
     for link in ownership.links(plan.adopted or paths):
-        if not (plan.adopted and link == plan.adopted.config_file) and root_safety.weak_point(link):
+        if not (plan.adopted and link == plan.adopted.config_file) and weak_point(link):
             yield f"the daemon would follow the link {link} as root; replace it with what it points to"
 
 

@@ -9,9 +9,10 @@ import pytest
 
 from axsupervisor.host.accounts import find_account
 from axsupervisor.host.paths import Paths
+from axsupervisor.host.weak_points import weak_point
 from axsupervisor.service.ownership import give_work_folders, hand_over
-from axsupervisor.service.root_safety import file_exposures, weak_point
-from tests.harness import SHELL, write_private
+from axsupervisor.service.root_safety import file_exposures
+from tests.harness import SHELL, wait_for, write_private
 
 OPERATOR, GUEST = "daemon", "nobody"
 pytestmark = pytest.mark.skipif(
@@ -51,6 +52,43 @@ def test_an_agent_under_its_own_user_reaches_no_token_marker_socket_or_daemon(ho
     outcomes = host.ask(f"@guest {script}").split()
     assert dict(zip(attempts, outcomes, strict=True)) == dict.fromkeys(attempts, "denied")
     assert succeeds_as(OPERATOR, f"test -w {host.paths.socket} && cat {host.paths.daemon_log}")
+
+
+@pytest.mark.parametrize(
+    ("key", "user", "cause"),
+    [
+        ("env_file", GUEST, "root opens its env_file"),
+        ("token_file", GUEST, "root opens its token_file"),
+        ("workdir", "root", "it runs as root"),
+    ],
+)
+def test_an_agent_added_after_install_cannot_steer_root_and_works_once_mended(host, key, user, cause):
+    host.root.chmod(0o755)
+    host.add_agent("other")
+    host.write_config()
+    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
+    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+    theirs = host.root / "theirs"
+    host.add_agent("guest", SHELL, user=user, env={"PATH": "/usr/bin:/bin"})
+    write_private(host.root / "secrets", "WORD=private")
+    theirs.mkdir(0o755)
+    (theirs / "env_file").symlink_to(host.root / "secrets")
+    (theirs / "token_file").symlink_to(host.token_file("guest"))
+    (theirs / "workdir").mkdir()
+    shutil.chown(theirs, GUEST)
+    host.agents["guest"][key] = str(theirs / key)
+    host.write_config()
+    host.cli("reload", check=0)
+
+    refusal = f"{cause}, and another user can change {theirs}"
+    wait_for(lambda: any(refusal in each["message"] for each in host.agent("guest")["problems"]))
+    host.say("@guest true")
+    assert host.ask("@other still here") == "still here"
+    assert not host.agent("guest")["outcomes"]
+
+    shutil.chown(theirs, "root")
+    host.wait_agent("guest", problems=[])
+    assert host.ask("@guest id -un") == user
 
 
 def test_the_operator_keeps_its_markers_but_not_the_config_or_the_tokens(host):
