@@ -77,9 +77,8 @@ class Shared:
             self.tasks.on_error(error)
         else:
             message = f"cannot write to {self.paths.store} ({error}), so no turn starts; switches still work"
-            self.incidents.report(
-                "", "store_failing", message, "free disk space, or mend the disk's permissions"
-            )
+            fix = "free disk space, mend the disk's permissions, or close any program that has locked it"
+            self.incidents.report("", "store_failing", message, fix)
 
     def check_for_lost_stores(self) -> None:
         if found := sorted(glob.glob(f"{glob.escape(self.paths.store)}.corrupt-*[0-9]")):

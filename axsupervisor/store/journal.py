@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 Statement = tuple[str, Sequence[object]]
+_LOCK_WAIT_MS = 2000
 _TOUCH: Statement = ("REPLACE INTO notes VALUES ('sync', random())", ())
 
 
@@ -23,6 +24,7 @@ class Journal:
         self._changes_at_checkpoint = connection.total_changes
         # A checkpoint syncs, so it must not come with just any commit.
         connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=0")
+        connection.execute("PRAGMA busy_timeout=0")  # the loop must never wait for another program's lock
         _, _, path = connection.execute("PRAGMA database_list").fetchone()
         self._log = os.open(f"{path}-wal", os.O_RDWR)
 
@@ -39,6 +41,13 @@ class Journal:
             return error
         self._is_synced = False
         return None
+
+    def commit_patiently(self, statements: Iterable[Statement]) -> sqlite3.Error | None:
+        """Waits for a lock, which even a reader takes for a moment."""
+        self._connection.execute(f"PRAGMA busy_timeout={_LOCK_WAIT_MS}")
+        error = self.commit(statements)
+        self._connection.execute("PRAGMA busy_timeout=0")
+        return error
 
     def sync(self) -> sqlite3.Error | None:
         if not self._is_synced:

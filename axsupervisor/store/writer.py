@@ -139,7 +139,7 @@ class Writer:
     def _run_errands(self) -> None:
         journal = self._journal
         while errand := self._errands.get():
-            error = journal.commit(errand.statements.values()) if errand.statements else None
+            error = journal.commit_patiently(errand.statements.values()) if errand.statements else None
             is_committed = error is None
             if error is None and errand.sync:
                 error = journal.sync()

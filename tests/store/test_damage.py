@@ -107,6 +107,17 @@ def test_full_disk_starts_no_turn_loses_nothing_and_still_kills(host, ax):
     wait_for(lambda: host.status()["healthy"])
 
 
+def test_another_programs_lock_on_the_store_stops_turns_but_not_the_daemon(host):
+    host.add_agent("scout")
+    host.start()
+    with contextlib.closing(sqlite3.connect(host.paths.store, isolation_level=None)) as outsider:
+        outsider.execute("BEGIN IMMEDIATE")
+        asked = host.say("@scout hi")
+        assert "locked" in host.wait_problem(None, "store_failing")["message"]
+        assert not host.ax.replies(asked)
+    assert host.answer(asked) == "hi"
+
+
 def test_daemon_prunes_its_own_store(host, ax):
     host.settings["history_limit"] = 3
     host.add_agent("scout")

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import sqlite3
 import threading
 
 import pytest
@@ -124,6 +125,32 @@ def test_commit_asked_for_while_the_disk_fails_is_made_once_it_recovers(tmp_path
         assert not mailbox.error and mailbox.history.note("second", int) == 2
 
     use(tmp_path / "store.db", work)
+
+
+def test_the_loop_does_not_wait_for_another_programs_lock_but_the_thread_does(tmp_path, disk, monkeypatch):
+    disk.is_free.set()
+    monkeypatch.setattr(journal, "_LOCK_WAIT_MS", 20_000)
+    waits_on_the_loop, commit, errors = [], journal.Journal.commit, []
+
+    def watched_commit(self, statements):
+        if threading.current_thread() is threading.main_thread():
+            waits_on_the_loop.append(*self._connection.execute("PRAGMA busy_timeout").fetchone())
+        return commit(self, statements)
+
+    monkeypatch.setattr(journal.Journal, "commit", watched_commit)
+
+    async def work(mailbox):
+        for value in (1, 2):
+            with contextlib.closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as outsider:
+                outsider.execute("BEGIN IMMEDIATE")
+                mailbox.save_note("key", value)
+                committed = mailbox.committed()
+                assert not (await asyncio.wait([committed], timeout=0.1))[0]
+            await committed
+            assert mailbox.history.note("key", int) == value
+
+    use(tmp_path / "store.db", work, errors.append)
+    assert waits_on_the_loop == [0, 0] and not errors
 
 
 @pytest.mark.parametrize("cause", ["slow disk", "pruning", "large batch"])
