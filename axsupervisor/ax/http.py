@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -49,13 +49,15 @@ class Http:
         self._tls = tls_context(base_url, ca_file)
         self._lanes = {lane: asyncio.Semaphore(lane.value[0]) for lane in Lane}
         # Newest first, and one connection each: httpx's own pool slows with every connection that it holds.
-        self._idle = [self._new_connection(self._keep)]
-        self._single_file = self._new_connection(lambda connection: None)
+        self._idle: list[Connection] = []
+        self._single_file: Connection | None = None
+        self._idle.append(self._connection_for(Lane.SIGN_IN))  # now, so that a bad proxy is reported now
 
     def _connection_for(self, lane: Lane) -> Connection:
         if lane is Lane.SINGLE_FILE:
+            self._single_file = self._single_file or self._new_connection(lambda connection: None)
             return self._single_file
-        return self._idle.pop() if self._idle else self._new_connection(self._keep)
+        return self._idle.pop() if self._idle else self._new_connection(partial(self._keep, self._idle))
 
     def _new_connection(self, on_free: Callable[[Connection], None]) -> Connection:
         try:
@@ -68,10 +70,16 @@ class Http:
             ) from None
         return Connection(transport, on_free)
 
-    def _keep(self, connection: Connection) -> None:
-        if len(self._idle) < _MAX_IDLE:
-            self._idle.append(connection)
+    def _keep(self, pool: list[Connection], connection: Connection) -> None:
+        if pool is self._idle and len(pool) < _MAX_IDLE:
+            pool.append(connection)
         else:
+            connection.close()
+
+    def _abandon_pool(self) -> None:
+        """Those that are in use close as they come back."""
+        pool, self._idle = self._idle, []
+        for connection in pool:
             connection.close()
 
     def new_client(self) -> httpx.Client:
@@ -110,8 +118,13 @@ class Http:
                     method, _parse_url(self.base_url + path), headers=headers, content=content
                 )
                 answer = self._connection_for(lane).send(request, limit_s)
-                async with asyncio.timeout(limit_s):
-                    response, body = await answer
+                try:
+                    async with asyncio.timeout(limit_s):
+                        response, body = await answer
+                except (TimeoutError, httpx.ReadTimeout):
+                    if lane is not Lane.SINGLE_FILE:  # where a long line is cause enough
+                        self._abandon_pool()  # a change of network kills them all, and says nothing
+                    raise
         if not self.clock.is_precise:
             with contextlib.suppress(KeyError, ValueError):
                 second = parsedate_to_datetime(response.headers["date"]).timestamp()
@@ -176,9 +189,11 @@ class Http:
         )
 
     def close(self) -> None:
-        self._single_file.close()
-        while self._idle:
-            self._idle.pop().close()
+        """Close every connection. A later request opens a new one."""
+        self._abandon_pool()
+        if self._single_file:
+            self._single_file.close()
+            self._single_file = None
 
 
 def _json_object(body: bytes) -> dict[str, Any] | None:

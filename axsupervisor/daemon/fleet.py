@@ -117,6 +117,7 @@ class Fleet:
 
     def resume(self) -> None:
         """After a sleep, connections are dead and what is known of aX is stale."""
+        self.shared.http.close()
         self.shared.emergency_tried = self.shared.http.clock.is_precise = False
         for agent in self.agents.values():
             agent.link.control_tried = False

@@ -1,6 +1,6 @@
 """Wakes the daemon when a directory that holds switches or the config changes.
 
-An event is only a wake-up: the daemon rereads everything, and does so every second regardless.
+An event is only a wake-up: the daemon rereads everything, and does so on its tick regardless.
 """
 
 import asyncio

@@ -114,3 +114,21 @@ def test_flood_of_events_loses_none_and_keeps_their_order(host, ax, seen):
     host.answer(ax.say_many(texts)[-1]["id"])
     assert seen.answers() == [str(number) for number in range(0, 1001, 10)]
     assert len(host.events("stream_connected")) == 1
+
+
+def test_no_connection_from_before_a_sleep_is_trusted(host):
+    host.add_agent("scout")
+    host.start()
+    daemon = psutil.Process(host.process.pid)
+
+    def ports():
+        return {each.laddr.port for each in daemon.net_connections("tcp")}
+
+    host.ask("@scout before")
+    daemon.suspend()
+    before = ports()
+    time.sleep(6)
+    daemon.resume()
+    assert len(before) > 1
+    wait_for(lambda: not before & ports(), what="the old connections to close")
+    assert host.ask("@scout after") == "after"
