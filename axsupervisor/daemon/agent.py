@@ -20,7 +20,7 @@ from axsupervisor.daemon.keeper import Keeper
 from axsupervisor.daemon.ledger import Ledger
 from axsupervisor.daemon.link import Link
 from axsupervisor.daemon.progress import ProgressReporter
-from axsupervisor.daemon.runner import TERM_GRACE_S, Runner, Workbench
+from axsupervisor.daemon.runner import Runner, Workbench
 from axsupervisor.daemon.shared import Shared
 from axsupervisor.daemon.switchboard import SETTLE_S, Switchboard
 from axsupervisor.daemon.threads import Threads
@@ -153,7 +153,7 @@ class Agent:
     def step(self, event: Event, why: str = "") -> tuple[Effect, ...]:
         self.state, effects = lifecycle.step(self.state, event)
         if Effect.KILL in effects:
-            self._end_tree(max(TERM_GRACE_S, self.spec.kill_grace))
+            self._end_tree(self.runner.gentle_grace_s)
         self._carry_out(effects, why or "it was held")
         return effects
 

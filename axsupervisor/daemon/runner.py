@@ -21,6 +21,7 @@ from axsupervisor.host.agent_setup import AgentSetup, prepare_setup
 from axsupervisor.host.capped_log import AgentLog
 from axsupervisor.host.clock import AwakeClock, Deadline
 from axsupervisor.host.containment import Tree
+from axsupervisor.host.files import signature
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.process import Child, Command, Processes
 from axsupervisor.protocols.base import (
@@ -88,6 +89,7 @@ class Runner:
         self._outcome: asyncio.Future[Outcome | NotDelivered] | None = None
         self._on_report: Callable[[Report], None] = lambda report: None
         self._deadline: Deadline | None = None
+        self._started_from: dict[str, object] = {}  # for a prestarted process, file signatures by path
         self._stderr_tail = b""
         self._idle_since = 0.0
         tree.limits = {
@@ -111,6 +113,17 @@ class Runner:
     @property
     def starts_ahead(self) -> bool:
         return self.lifetime in (Lifetime.RESIDENT, Lifetime.STANDBY)
+
+    @property
+    def _awaits_prompt(self) -> bool:
+        return (
+            self.lifetime is Lifetime.STANDBY and bool(self._adapter) and not (self._outcome or self._leaving)
+        )
+
+    @property
+    def gentle_grace_s(self) -> float:
+        """A waiting script has no work to save, and one that traps SIGTERM would go on with no prompt."""
+        return self.spec.kill_grace if self._awaits_prompt else max(TERM_GRACE_S, self.spec.kill_grace)
 
     def check(self) -> None:
         """Raises Problem if the process could not be started."""
@@ -136,7 +149,9 @@ class Runner:
         launch = adapter.launch(turn)
         argv = launch.argv
         env = {**setup.env, "AX_AGENT_NAME": handle, "AX_AGENT_ID": agent_id, **launch.env}
-        command = Command(setup.find_program(argv[0]), argv, env, setup.workdir, setup.account)
+        will_wait = turn is None and self.lifetime is Lifetime.STANDBY
+        self._started_from = setup.stamps(spec) if will_wait else {}
+        command = Command(setup.find_program(argv[0]), argv, env, setup.workdir, setup.account, will_wait)
         self._child = self._bench.processes.spawn(self.tree, command, self)
         self._adapter, self._leaving, self._stderr_tail = adapter, False, b""
         self._vacant = asyncio.get_running_loop().create_future()
@@ -145,8 +160,13 @@ class Runner:
         """Wait until the process can take `turn`, or is gone."""
         if turn and self._adapter and not self._leaving and not self._adapter.accepts(turn):
             self._retire()
+        if turn and self._awaits_prompt and self._is_outdated():
+            self.stop(self.gentle_grace_s)
         if self._vacant and self._leaving:
             await asyncio.shield(self._vacant)
+
+    def _is_outdated(self) -> bool:
+        return any(signature(path) != seen for path, seen in self._started_from.items())
 
     def start(
         self,
@@ -258,6 +278,8 @@ class Runner:
             )
             self._carry_out(self._adapter.exited(code, stderr))
             reason = _describe_exit(code, stderr)
+            if self.lifetime is Lifetime.STANDBY and not is_expected:
+                reason += " (before any prompt, which prestart needs it to wait for on stdin)"
             unread = self._outcome is not None and child.read_nothing_since_mark() and self._reads_ahead
             if unread or not (is_expected or self.lifetime is Lifetime.WHILE_USED):
                 self._on_crash(reason, time.monotonic() - child.started_at)

@@ -10,7 +10,7 @@ from axsupervisor.core.errors import Problem
 from axsupervisor.core.secrets import likely_secrets
 from axsupervisor.host.accounts import Account, find_account, give_to, is_root_service, may, operator
 from axsupervisor.host.env_file import parse_assignments
-from axsupervisor.host.files import make_directory, read_small
+from axsupervisor.host.files import make_directory, read_small, signature
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.weak_points import refuse_to_open, refuse_to_run
 
@@ -34,15 +34,16 @@ class AgentSetup(NamedTuple):
     workdir: str
     env: dict[str, str]
     private_env: dict[str, str]  # what `env_file` gave
-    has_env_file: bool
+    env_file: str | None
 
     def argv(self, words: tuple[str, ...]) -> tuple[str, ...]:
         """`words` with `~` expanded, as the shell that they were first typed in would."""
         return tuple(self.account.home + word[1:] if word.startswith("~/") else word for word in words)
 
     def is_current(self) -> bool:
-        """Whether preparing it again would change nothing. An env_file or another user needs a fresh look."""
-        return not self.has_env_file and self.account.uid == os.geteuid() and os.path.isdir(self.workdir)
+        """Whether preparing it again would change nothing, and has nothing to check afresh."""
+        is_plain = not (self.env_file or is_root_service()) and self.account.uid == os.geteuid()
+        return is_plain and os.path.isdir(self.workdir)
 
     def secrets(self) -> list[str]:
         """The values in its environment that must reach no log or reply. A key file's path is none."""
@@ -67,12 +68,24 @@ class AgentSetup(NamedTuple):
             )
         return found
 
+    def code_files(self, spec: AgentSpec) -> list[str]:
+        """Its program, then the files that its arguments name. Raises Problem."""
+        program, *arguments = self.argv(spec.command)
+        named = (os.path.join(self.workdir, word) for word in arguments)
+        return [self.find_program(program), *filter(os.path.isfile, named)]
+
     def code_places(self, spec: AgentSpec) -> list[str]:
         """The files and folders that decide what the agent runs. Raises Problem."""
-        argv = self.argv(spec.command)
-        files = filter(os.path.isfile, (os.path.join(self.workdir, word) for word in argv[1:]))
-        folders = [*([self.workdir] if spec.workdir else []), *self.env["PATH"].split(":")]
-        return [self.find_program(argv[0]), *files, *folders]
+        return [
+            *self.code_files(spec),
+            *([self.workdir] if spec.workdir else []),
+            *self.env["PATH"].split(":"),
+        ]
+
+    def stamps(self, spec: AgentSpec) -> dict[str, object]:
+        """The signatures of its program, script and env_file, by path. Raises Problem."""
+        paths = (*self.code_files(spec)[:2], self.env_file)
+        return {path: signature(path) for path in paths if path}
 
 
 def alert_spec(config: Config) -> AgentSpec:
@@ -87,7 +100,8 @@ def resolve_setup(spec: AgentSpec, paths: Paths, environ: Mapping[str, str] = os
         workdir = f"{paths.work_dir}/{spec.name}"
     elif not os.path.isdir(workdir := account.expand(spec.workdir, paths.config_dir)):
         raise Problem(f'its workdir {workdir} is not a directory; create it, or correct "workdir"')
-    private_env = _read_env_file(account.expand(spec.env_file, paths.config_dir)) if spec.env_file else {}
+    env_file = spec.env_file and account.expand(spec.env_file, paths.config_dir)
+    private_env = _read_env_file(env_file) if env_file else {}
     env = {
         "PATH": os.defpath,
         **{name: environ[name] for name in environ if name in _INHERITED or name.startswith("LC_")},
@@ -100,7 +114,7 @@ def resolve_setup(spec: AgentSpec, paths: Paths, environ: Mapping[str, str] = os
             name: account.home + value[1:] if value[:2] == "~/" else value for name, value in spec.env.items()
         },
     }
-    return AgentSetup(account, workdir, env, private_env, spec.env_file is not None)
+    return AgentSetup(account, workdir, env, private_env, env_file)
 
 
 def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:

@@ -20,6 +20,7 @@ from typing import NamedTuple, Protocol
 
 from axsupervisor.host.accounts import Account
 from axsupervisor.host.containment import Containment, Tree, can_signal, send_signal
+from axsupervisor.host.pipe_anchor import PipeAnchor
 
 _READ_BYTES = 2**16
 # Waits for a line, so that the daemon can move it into its cgroup before it can fork.
@@ -32,6 +33,7 @@ class Command(NamedTuple):
     env: dict[str, str]
     workdir: str
     account: Account
+    anchors_input: bool = False
 
 
 class Listener(Protocol):
@@ -50,6 +52,7 @@ class Child:
         self._holds = int(wait_to_join)
         self._unread_at_close = 0
         self.started_at = time.monotonic()
+        self._anchor: PipeAnchor | None = None
         ours: list[int] = []
         theirs: list[int] = []
         try:
@@ -58,9 +61,12 @@ class Child:
                 ours.append(writing if we_write else reading)
                 theirs.append(reading if we_write else writing)
                 os.set_blocking(ours[-1], False)
-            self._process = _start(command, theirs, wait_to_join)
+            self._anchor = PipeAnchor(ours[0]) if command.anchors_input else None
+            self._process = _start(command, theirs, self._anchor, wait_to_join)
         except BaseException:
             theirs += ours
+            if self._anchor:
+                self._anchor.lift()
             raise
         finally:
             for descriptor in theirs:
@@ -138,6 +144,8 @@ class Child:
         self._loop.remove_writer(self._stdin)
         os.close(self._stdin)
         self._stdin = None
+        if self._anchor:
+            self._anchor.lift()
 
     def _listen(self, descriptor: int) -> None:
         if descriptor in self._outputs:
@@ -178,7 +186,9 @@ class Child:
         self._listener.on_exit(code)
 
 
-def _start(command: Command, streams: list[int], wait_to_join: bool) -> subprocess.Popen[bytes]:
+def _start(
+    command: Command, streams: list[int], anchor: PipeAnchor | None, wait_to_join: bool
+) -> subprocess.Popen[bytes]:
     account = command.account
     other_user = account.uid != os.geteuid()
     argv = [*_JOIN_FIRST, command.executable, *command.argv[1:]] if wait_to_join else command.argv
@@ -188,6 +198,7 @@ def _start(command: Command, streams: list[int], wait_to_join: bool) -> subproce
         stdin=streams[0],
         stdout=streams[1],
         stderr=streams[2],
+        pass_fds=[anchor.fileno()] if anchor else [],
         cwd=command.workdir,
         env={_os_bytes(name): _os_bytes(value) for name, value in command.env.items()},
         start_new_session=True,

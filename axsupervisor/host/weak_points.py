@@ -53,5 +53,5 @@ def refuse_to_run(paths: Iterable[str]) -> None:
     if weak := next(filter(None, map(weak_point, paths)), None):
         raise Problem(
             f"it runs as root, and another user can change {weak}, which it uses; "
-            'let only root change that, or give it another "user"'
+            'let only root change that, or give it another "user" (for a PATH, run `install` again)'
         )

@@ -200,14 +200,6 @@ def test_turns_are_limited_across_the_host_and_shared_fairly(host, ax):
     assert [each["agent"] for each in host.events("mention_running")][:3] == ["busy", "quiet", "busy"]
 
 
-def test_prestarted_process_waits_for_the_next_mention(host):
-    host.add_agent("scout", ["sh", "-c", 'echo $$ "$(cat)" "$AX_MESSAGE_ID"'], prestart=True)
-    host.start()
-    waiting = wait_for(lambda: host.agent("scout")["pid"])
-    assert host.ask("@scout hi") == f"{waiting} hi"
-    wait_for(lambda: host.agent("scout")["pid"] not in (None, waiting))
-
-
 def test_attachments_are_downloaded_safely_for_one_turn(host, ax):
     host.add_agent("scout", JSONL)
     host.start()

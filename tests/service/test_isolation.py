@@ -91,6 +91,21 @@ def test_an_agent_added_after_install_cannot_steer_root_and_works_once_mended(ho
     assert host.ask("@guest id -un") == user
 
 
+def test_a_script_that_root_runs_is_checked_for_every_turn(host):
+    host.root.chmod(0o755)
+    script = host.root / "agent.sh"
+    write_private(script, "id -un")
+    host.add_agent("keeper", ["sh", str(script)], user="root", env={"PATH": "/usr/bin:/bin"})
+    host.write_config()
+    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
+    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+    assert host.ask("@keeper who") == "root"
+    shutil.chown(script, GUEST)
+    asked = host.say("@keeper who")
+    assert f"another user can change {script}" in host.wait_problem("keeper", "cannot_start")["message"]
+    assert not host.ax.replies(asked)
+
+
 def test_the_operator_keeps_its_markers_but_not_the_config_or_the_tokens(host):
     host.root.chmod(0o755)
     paths = Paths(f"{host.root}/etc", f"{host.root}/var")
