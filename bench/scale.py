@@ -130,7 +130,7 @@ def print_neighbours():
     rig.print_header("The neighbour", "Quiet agent's median (ms)", "Its p99 (ms)")
     for label, command, mentions in (
         ("is idle", JSONL_ECHO, 0),
-        ("answers 100 mentions a second", [*INSTANT, "jsonl", "0.01"], 4000),
+        ("answers 100 mentions a second", [*INSTANT, "jsonl", "0.01"], 3000),
         ("answers a backlog as fast as it can", JSONL_ECHO, 15_000),
         ("floods its stdout", ["yes"], 0),
     ):
@@ -141,7 +141,7 @@ def print_neighbours():
                 host.ax.say_many(["@neighbour size 100"] * mentions)
                 host.wait_agent("neighbour", queued=mentions)
                 host.cli("release", "neighbour", check=0)
-                samples = rig.latencies_ms(host.ax, 2000, 0.01)
+                samples = rig.latencies_ms(host.ax, 1000, 0.01)
                 assert not mentions or host.agent("neighbour")["queued"], "it ran out of work"
                 rig.print_row(label, median(samples), rig.p99(samples))
 

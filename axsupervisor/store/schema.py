@@ -14,7 +14,6 @@ from urllib.parse import quote
 from axsupervisor.core.errors import ConfigError, Problem
 
 APPLICATION_ID = 0x61587376
-_LOG_BYTES = 16 * 2**20  # above what a busy log grows to, since cutting it back is slow
 MIGRATIONS: Sequence[str] = (
     """
     CREATE TABLE agents (name TEXT PRIMARY KEY, cursor REAL, record BLOB NOT NULL) WITHOUT ROWID;
@@ -79,7 +78,7 @@ def open_writer(path: str, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Co
         try:
             _migrate(connection, migrations, _version(connection, path, len(migrations)))
             connection.executescript(
-                f"PRAGMA journal_mode=WAL; PRAGMA fullfsync=ON; PRAGMA journal_size_limit={_LOG_BYTES}"
+                "PRAGMA journal_mode=WAL; PRAGMA fullfsync=ON; PRAGMA journal_size_limit=8388608"
             )
         except BaseException:
             connection.close()

@@ -21,7 +21,7 @@ _RETRY_S = 0.5
 _MAX_INLINE_STATEMENTS = 48
 # Often when no one waits, since syncing a log that is being reused is cheaper than syncing one that grows.
 _ROWS_PER_IDLE_CHECKPOINT = 150
-_ROWS_PER_BUSY_CHECKPOINT = 6000  # seldom, since every turn that is about to start waits for it
+_ROWS_PER_BUSY_CHECKPOINT = 1500
 
 
 class _Errand(NamedTuple):
