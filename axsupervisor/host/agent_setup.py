@@ -12,7 +12,7 @@ from axsupervisor.host.accounts import Account, find_account, give_to, is_root_s
 from axsupervisor.host.env_file import parse_assignments
 from axsupervisor.host.files import make_directory, read_small, signature
 from axsupervisor.host.paths import Paths
-from axsupervisor.host.weak_points import refuse_to_open, refuse_to_run
+from axsupervisor.host.weak_points import opening_exposure, running_exposure
 
 _INHERITED = frozenset(
     {
@@ -125,8 +125,8 @@ def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:
             f'only root can run it as "{setup.account.name}"; '
             'run `sudo axsupervisor install --system`, or remove "user"'
         )
-    if spec.user == "root" and is_root_service():
-        refuse_to_run(setup.code_places(spec))
+    if spec.user == "root" and is_root_service() and (exposure := running_exposure(setup.code_places(spec))):
+        raise Problem(str(exposure))
     # The child enters its workdir while it is still root.
     if spec.workdir and setup.account.uid != os.geteuid() and not may(setup.account, setup.workdir, os.X_OK):
         raise Problem(f'"{setup.account.name}" may not enter its workdir {setup.workdir}; correct "workdir"')
@@ -141,8 +141,8 @@ def prepare_setup(spec: AgentSpec, paths: Paths) -> AgentSetup:
 
 
 def _read_env_file(path: str) -> dict[str, str]:
-    if is_root_service():
-        refuse_to_open("env_file", path)
+    if is_root_service() and (exposure := opening_exposure("env_file", path)):
+        raise Problem(str(exposure))
     try:
         data, status = read_small(path)
         assignments = parse_assignments(data)

@@ -11,17 +11,20 @@ from axsupervisor.host.accounts import is_root_service
 from axsupervisor.host.config_file import token_path
 from axsupervisor.host.files import make_directory, read_small, signature, write_atomically
 from axsupervisor.host.paths import Paths
-from axsupervisor.host.weak_points import refuse_to_open, weak_point
+from axsupervisor.host.weak_points import Exposure, opening_exposure
 
 
 class TokenFile:
     def __init__(self, spec: AgentSpec, paths: Paths) -> None:
         self.path = token_path(spec, paths)
         self._spec = spec
-        self._must_be_roots = bool(spec.token_file) and is_root_service()
 
     def signature(self) -> object:
-        return signature(self.path), self._must_be_roots and weak_point(self.path)
+        return signature(self.path), self._exposure()
+
+    def _exposure(self) -> Exposure | None:
+        must_be_roots = self._spec.token_file and is_root_service()
+        return opening_exposure("token_file", self.path) if must_be_roots else None
 
     def read(self) -> Pat | Grant:
         """Raises TokenProblem."""
@@ -30,12 +33,10 @@ class TokenFile:
         if spec.token_credential:
             login = f"give the unit LoadCredential={spec.token_credential}:FILE, with a personal access token"
         try:
-            if self._must_be_roots:
-                refuse_to_open("token_file", path)
+            if exposure := self._exposure():
+                raise TokenProblem(*exposure)
             data, status = read_small(path, 2**16)
             token = parse_token_file(data)
-        except Problem as exposure:
-            raise TokenProblem(*str(exposure).rsplit("; ", 1)) from None
         except FileNotFoundError:
             raise TokenProblem(f"it is not signed in (there is no {path})", login) from None
         except OSError as error:

@@ -3,8 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable
-
-from axsupervisor.core.errors import Problem
+from typing import NamedTuple
 
 _MAX_LINKS = 40
 
@@ -39,19 +38,29 @@ def is_open_to_others(status: os.stat_result) -> bool:
     return bool(status.st_uid or writers)
 
 
-def refuse_to_open(key: str, path: str) -> None:
-    """Raises Problem if another user could put a link to any file on the host in its place."""
+class Exposure(NamedTuple):
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.fix}"
+
+
+def opening_exposure(key: str, path: str) -> Exposure | None:
+    """Whether another user could put a link to any file on the host in its place."""
     if weak := weak_point(path):
-        raise Problem(
-            f"root opens its {key}, and another user can change {weak}; "
-            f"move the file to a directory that only root can change, chown it to root, and set {key}"
+        return Exposure(
+            f"root opens its {key}, and another user can change {weak}",
+            f"move the file to a directory that only root can change, chown it to root, and set {key}",
         )
+    return None
 
 
-def refuse_to_run(paths: Iterable[str]) -> None:
-    """Raises Problem if another user could change what an agent runs as root."""
+def running_exposure(paths: Iterable[str]) -> Exposure | None:
+    """Whether another user could change what an agent runs as root."""
     if weak := next(filter(None, map(weak_point, paths)), None):
-        raise Problem(
-            f"it runs as root, and another user can change {weak}, which it uses; "
-            'let only root change that, or give it another "user" (for a PATH, run `install` again)'
+        return Exposure(
+            f"it runs as root, and another user can change {weak}, which it uses",
+            'let only root change that, or give it another "user" (for a PATH, run `install` again)',
         )
+    return None

@@ -11,7 +11,7 @@ from axsupervisor.core.errors import Problem
 from axsupervisor.host.agent_setup import resolve_setup
 from axsupervisor.host.config_file import agent_path
 from axsupervisor.host.paths import Paths
-from axsupervisor.host.weak_points import is_open_to_others, refuse_to_open, refuse_to_run, weak_point
+from axsupervisor.host.weak_points import is_open_to_others, opening_exposure, running_exposure, weak_point
 
 
 def _weak_code(top: str) -> str | None:
@@ -67,13 +67,10 @@ def file_exposures(paths: Paths) -> list[str]:
 
 def agent_exposures(specs: Iterable[AgentSpec], paths: Paths, env: Mapping[str, str]) -> Iterator[str]:
     for spec in specs:
-        try:
-            for key, written in (("token_file", spec.token_file), ("env_file", spec.env_file)):
-                if written:
-                    refuse_to_open(key, agent_path(spec, written, paths))
-            if spec.user == "root":
-                refuse_to_run(_run_by(spec, paths, env))
-        except Problem as exposure:
+        for key, written in (("token_file", spec.token_file), ("env_file", spec.env_file)):
+            if written and (exposure := opening_exposure(key, agent_path(spec, written, paths))):
+                yield f"{spec.name}: {exposure}"
+        if spec.user == "root" and (exposure := running_exposure(_run_by(spec, paths, env))):
             yield f"{spec.name}: {exposure}"
 
 

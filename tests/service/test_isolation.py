@@ -7,11 +7,12 @@ import subprocess
 
 import pytest
 
+from axsupervisor.core.config import AgentSpec
 from axsupervisor.host.accounts import find_account
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.weak_points import weak_point
 from axsupervisor.service.ownership import give_work_folders, hand_over
-from axsupervisor.service.root_safety import file_exposures
+from axsupervisor.service.root_safety import agent_exposures, file_exposures
 from tests.harness import SHELL, wait_for, write_private
 
 OPERATOR, GUEST = "daemon", "nobody"
@@ -27,13 +28,17 @@ def succeeds_as(user, script):
     return subprocess.run(["sh", "-c", script], cwd="/", capture_output=True, **rights).returncode == 0
 
 
+def start_root_service(host):
+    host.write_config()
+    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
+    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+
+
 def test_an_agent_under_its_own_user_reaches_no_token_marker_socket_or_daemon(host):
     host.root.chmod(0o755)
     host.add_agent("guest", SHELL, user=GUEST)
     host.add_agent("other")
-    host.write_config()
-    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
-    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+    start_root_service(host)
     host.cli("disable", "other", check=0)
     assert host.ask("@guest touch mine && id -un") == GUEST
 
@@ -65,9 +70,7 @@ def test_an_agent_under_its_own_user_reaches_no_token_marker_socket_or_daemon(ho
 def test_an_agent_added_after_install_cannot_steer_root_and_works_once_mended(host, key, user, cause):
     host.root.chmod(0o755)
     host.add_agent("other")
-    host.write_config()
-    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
-    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+    start_root_service(host)
     theirs = host.root / "theirs"
     host.add_agent("guest", SHELL, user=user, env={"PATH": "/usr/bin:/bin"})
     write_private(host.root / "secrets", "WORD=private")
@@ -96,9 +99,7 @@ def test_a_script_that_root_runs_is_checked_for_every_turn(host):
     script = host.root / "agent.sh"
     write_private(script, "id -un")
     host.add_agent("keeper", ["sh", str(script)], user="root", env={"PATH": "/usr/bin:/bin"})
-    host.write_config()
-    hand_over(host.paths, find_account("root"), find_account(OPERATOR))
-    host.start(write_config=False, AXSUPERVISOR_OPERATOR=OPERATOR)
+    start_root_service(host)
     assert host.ask("@keeper who") == "root"
     shutil.chown(script, GUEST)
     asked = host.say("@keeper who")
@@ -155,3 +156,17 @@ def test_a_weak_point_is_found_through_links_and_where_a_file_is_yet_to_be(host)
     assert weak_point(f"{host.root}/link") == str(theirs)
     assert weak_point(f"{shared}/absent") == weak_point(str(shared)) == str(shared)
     assert weak_point(f"{shared}/roots") is weak_point(f"{host.root}/absent") is None
+
+
+def test_every_exposure_of_an_agent_is_listed_at_once(host):
+    theirs = host.root / "theirs"
+    write_private(theirs / "env", "WORD=private")
+    shutil.chown(theirs, GUEST)
+    files = {"token_file": f"{theirs}/token", "env_file": f"{theirs}/env", "workdir": str(theirs)}
+    spec = AgentSpec(name="keeper", command=("sh",), user="root", **files)
+    found = agent_exposures([spec], host.paths, {"PATH": "/usr/bin:/bin"})
+    assert [each.partition(",")[0] for each in found] == [
+        "keeper: root opens its token_file",
+        "keeper: root opens its env_file",
+        "keeper: it runs as root",
+    ]
