@@ -205,6 +205,7 @@ class Daemon:
             ),
             tasks=tasks,
             store=store,
+            processes=processes,
             switch_log=switch_log,
             directory=directory,
             emergency=self._emergency,

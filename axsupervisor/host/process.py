@@ -296,6 +296,7 @@ class Processes:
         self._companions: dict[int, Callable[[], None]] = {}
         self._sweep_timer: asyncio.Handle | None = None
         self._sweeps_in_a_row = 0
+        self._gathered: list[Tree] | None = None
         on_signal(signal.SIGCHLD, self._reap)
 
     @property
@@ -342,8 +343,25 @@ class Processes:
             ending = self._endings[tree] = _Ending(kill_at)
         ending.kill_at = min(ending.kill_at, kill_at)
         self._sweeps_in_a_row = 0
-        self._sweep([tree])
+        if self._gathered is None:
+            self._sweep([tree])
+        else:
+            self._gathered.append(tree)
         return ending.done
+
+    @contextlib.contextmanager
+    def ending_together(self) -> Iterator[None]:
+        """Trees that are ended within it are signalled as it closes, after one listing.
+
+        A listing for each would read the orphans of all the trees before it.
+        """
+        outer, self._gathered = self._gathered, []
+        try:
+            yield
+        finally:
+            trees, self._gathered = self._gathered, outer
+            if trees:
+                self._sweep(trees)
 
     def _sweep(self, trees: list[Tree]) -> None:
         with self._carrying_on():

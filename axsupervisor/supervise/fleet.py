@@ -15,6 +15,7 @@ from axsupervisor.core.model import Identity
 from axsupervisor.core.names import fold_name, suggestion
 from axsupervisor.core.text import one_line
 from axsupervisor.host.markers import LocalSwitches, Scan
+from axsupervisor.host.process import Processes
 from axsupervisor.host.tasks import Changes, Tasks
 from axsupervisor.relay.control import EmergencyStop
 from axsupervisor.relay.directory import Directory
@@ -37,6 +38,7 @@ class Fleet:
         *,
         tasks: Tasks,
         store: Store,
+        processes: Processes,
         switch_log: SwitchLog,
         directory: Directory,
         emergency: EmergencyStop,
@@ -49,6 +51,7 @@ class Fleet:
         self._new_space = new_space
         self._tasks = tasks
         self._store = store
+        self._processes = processes
         self._switch_log = switch_log
         self._directory = directory
         self._emergency = emergency
@@ -110,7 +113,8 @@ class Fleet:
         self.each(Agent.wake)
 
     def _obey(self, agents: list[Agent], scan: Scan | None) -> None:
-        self.each(lambda agent: agent.kill_if_off(scan), agents)
+        with self._processes.ending_together():
+            self.each(lambda agent: agent.kill_if_off(scan), agents)
         self.each(lambda agent: agent.obey(None), agents)
 
     def tick(self, *, is_round: bool) -> bool:

@@ -1,4 +1,4 @@
-"""A fault in the handling of one child stays with that child."""
+"""Many children at once: a fault in the handling of one stays with that child, and none waits for another."""
 
 import asyncio
 import os
@@ -79,3 +79,24 @@ def test_trees_end_though_a_listing_and_a_kill_raise(tmp_path):
         assert await asyncio.gather(*map(processes.end, trees)) == [1, 1]
 
     assert faults_of(scenario) == [SystemError, SystemError, ZeroDivisionError]
+
+
+def test_trees_that_end_together_are_all_signalled_after_one_listing(tmp_path):
+    class Counting(Sessions):
+        listings = 0
+
+        def members(self, trees, roots):
+            self.listings += 1
+            return super().members(trees, roots)
+
+    async def scenario():
+        processes = Processes(containment := Counting(str(tmp_path)))
+        started = [spawn(processes, name, "exec sleep 60", Exit()) for name in "abcde"]
+        with processes.ending_together():
+            endings = [processes.end(tree) for tree, _ in started]
+        for _, child in started:  # with no round of the loop
+            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert containment.listings == 1
+        assert await asyncio.gather(*endings) == [1] * 5
+
+    assert faults_of(scenario) == []
