@@ -13,6 +13,7 @@ from axsupervisor.host.paths import Paths
 from axsupervisor.store.file import reading_file
 from axsupervisor.store.history_reader import FILES, MEASURES, REPLY, REQUEST, HistoryReader, Row
 lazy from axsupervisor.api import types
+lazy from axsupervisor.core.mention import DAEMON_ENDED
 lazy from axsupervisor.host.config_file import load_config
 
 # As in `types`, which is too slow to import for this.
@@ -27,7 +28,6 @@ OUTCOMES = (
     "undelivered",
     "requeued",
 )
-DAEMON_ENDED = "the daemon ended during the turn"
 _PAGE = 50
 _ALIVE_S = 0.05
 _PAST_EVERY_NUMBER = 2**62

@@ -11,7 +11,7 @@ from axsupervisor.core import explanation
 from axsupervisor.core.audience import describe_audience
 from axsupervisor.core.config import AgentSpec
 from axsupervisor.core.errors import ConfigError, Problem, UsageError
-from axsupervisor.core.mention import OPEN, RETRYABLE, Mention, State
+from axsupervisor.core.mention import DAEMON_ENDED, OPEN, RETRYABLE, Mention, State
 from axsupervisor.core.names import fold_name, suggestion
 from axsupervisor.core.secrets import Secrets, likely_secrets
 from axsupervisor.core.switches import EnvSwitches, Switch
@@ -22,7 +22,6 @@ from axsupervisor.host.markers import LocalSwitches, Scan, places_of
 from axsupervisor.host.paths import Paths
 from axsupervisor.store.file import reading_file
 from axsupervisor.store.reader import Reader
-lazy from axsupervisor.api.history import DAEMON_ENDED
 
 type Redact = Callable[[str], str]
 _NEWEST = 5

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from axsupervisor.cli.agents import configured_name
 from axsupervisor.core.allowed_hosts import Host
@@ -18,6 +19,7 @@ from axsupervisor.host.config_file import load_config
 from axsupervisor.host.confine.confiner import Confiner, passing_processes
 from axsupervisor.host.paths import Paths, find_paths
 from axsupervisor.host.process import Command
+from axsupervisor.host.signals import on_signal
 from axsupervisor.host.terminal import relayed_terminal
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -51,7 +53,7 @@ class _Visit:
             _remark(f"This shell is {spec.name}'s, confined: {confiner.standing(spec)}. `exit` leaves it.")
         tree = processes.new_tree(spec.name)
         for number in _ENDINGS:
-            loop.add_signal_handler(number, self.on_exit, -number)
+            on_signal(number, partial(self.on_exit, -number))
         with _streams() as streams:
             confinement = confinement and confinement._replace(keeps_terminal=os.isatty(streams[0]))
             try:

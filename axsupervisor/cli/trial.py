@@ -30,6 +30,7 @@ from axsupervisor.host.markers import LocalSwitches, places_of
 from axsupervisor.host.offline_check import typing_findings
 from axsupervisor.host.outbox_folder import OutboxFolder
 from axsupervisor.host.paths import Paths, find_paths
+from axsupervisor.host.signals import on_signal
 from axsupervisor.protocols.base import Denied, Failure, Progress, Refusal, Reply, Report, Turn
 from axsupervisor.relay.spool import Spool
 from axsupervisor.service import mac_limits
@@ -87,7 +88,7 @@ class _Trial:
     async def run(self, content: str) -> _Result:
         spec, clock, redact = self._spec, Clock(), self._secrets.redact
         for number in (signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+            on_signal(number, lambda: signal.raise_signal(signal.SIGINT))
         self._obey_switches()
         processes = passing_processes(self._paths)
         confiner = Confiner(self._paths, processes, lambda: self._config)

@@ -15,6 +15,8 @@ from axsupervisor.core.outgoing import OutgoingFile
 
 type Origin = Literal["chat", "task", "ask"]
 
+DAEMON_ENDED = "the daemon ended during the turn"
+
 
 class State(StrEnum):
     NEW = "new"  # heard, and not yet stored

@@ -8,6 +8,8 @@ import termios
 import tty
 from collections.abc import Iterator
 
+from axsupervisor.host.signals import on_signal
+
 _PIECE_BYTES = 2**16
 
 
@@ -45,7 +47,7 @@ def relayed_terminal() -> Iterator[int]:
     follow_size()
     os.set_blocking(near, False)
     tty.setraw(0, termios.TCSADRAIN)
-    loop.add_signal_handler(signal.SIGWINCH, follow_size)
+    on_signal(signal.SIGWINCH, follow_size)
     loop.add_reader(0, take_keys)
     loop.add_reader(near, show)
     try:

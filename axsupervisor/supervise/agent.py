@@ -17,7 +17,7 @@ from axsupervisor.core.budget import spent_budget
 from axsupervisor.core.config import MODEL_PROTOCOLS, AgentSpec
 from axsupervisor.core.facts import AgentFacts
 from axsupervisor.core.guardrails import unmatched_senders
-from axsupervisor.core.mention import Event, Mention, State
+from axsupervisor.core.mention import DAEMON_ENDED, Event, Mention, State
 from axsupervisor.core.parts import parts_of
 from axsupervisor.core.secrets import Secrets
 from axsupervisor.core.switches import Gate
@@ -238,9 +238,7 @@ class Agent:
     def start(self, scan: Scan) -> None:
         for message_id in self._store.reader.ids_in(self.name, State.RUNNING):
             if (mention := self.inbox.find(message_id)) and mention.state is State.RUNNING:
-                self._outcomes.cut_short(
-                    mention, "the daemon ended during the turn", self.spec, after_crash=True
-                )
+                self._outcomes.cut_short(mention, DAEMON_ENDED, self.spec, after_crash=True)
         if self.switchboard.recover():
             self._empty(admission.under_switches(self.switchboard.switches) or admission.WAS_DISABLED)
         self.obey(scan)
