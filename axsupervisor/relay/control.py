@@ -46,6 +46,10 @@ class ControlState:
         """Whether no token is left that could read this agent's switch."""
         return self._session.credentials.is_rejected and not self._directory.has_sibling(self._session)
 
+    @property
+    def awaits_first_read(self) -> bool:
+        return not (self.was_tried or self._reading.is_running)
+
     def poll(self) -> None:
         if self._session.identity:
             self._reading.start()

@@ -38,7 +38,7 @@ class Polling:
     async def _take_first_look(self) -> None:
         """At what has not been read since the start or a sleep. Agents that sign in together share it."""
         await asyncio.sleep(_GATHER_S)
-        unread = (each for each in self._members if not each.control.was_tried)
+        unread = (each for each in self._members if each.control.awaits_first_read)
         self._poll([each for each in unread if each.session.credentials.is_fresh])
 
     def _poll(self, members: list[Intake]) -> None:

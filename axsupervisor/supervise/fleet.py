@@ -218,7 +218,7 @@ class Fleet:
             agent.space.tokens.notify()
             if not self._emergency.was_tried:
                 self._emergency.poll()
-        if agent.space and not agent.control.was_tried and agent.session.credentials.is_fresh:
+        if agent.space and agent.control.awaits_first_read and agent.session.credentials.is_fresh:
             agent.space.polling.first_look.start()
         (self._busy.add if agent.is_busy else self._busy.discard)(agent)
         self._health.review_agent(facts)
