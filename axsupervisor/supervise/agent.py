@@ -57,7 +57,7 @@ from axsupervisor.supervise.worktrees import Worktrees
 
 _FIRST_CONTROL_WAIT_S = 2.0
 _BUSY_CONTROL_S = 0.9
-_SOON_S = 0.005
+_SOON_S = 0.015  # longer than a quick turn, which then needs one look and not several
 _LATELY_S = 1.1
 _REFUSED_REPLY_SHOWN_S = 86400
 _BLIND = Stop(Cause.ORDER, "aX rejects its login, so its kill switch there cannot be read")

@@ -88,7 +88,7 @@ class Dispatch:
         return next((each for each in self.attempts.values() if message_id in each.claimed), None)
 
     def next_mention(self, spec: AgentSpec) -> Mention | None:
-        if len(self.attempts) >= spec.parallel:
+        if not self._inbox.queued or len(self.attempts) >= spec.parallel:
             return None
         running = [each.mention for each in self.attempts.values()]
         closed = *self._closed_conversations(), *self._crew.closing

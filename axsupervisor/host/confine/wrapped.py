@@ -67,7 +67,7 @@ class Wrapped:
 
     def exit_code(self, code: int) -> int:
         """The program's, from the wrapper's."""
-        return 128 - code if self.folds_signals and code - 128 in signal.valid_signals() else code
+        return 128 - code if self.folds_signals and 0 < code - 128 < signal.NSIG else code
 
     def start_error(self, code: int, stderr: bytes) -> OSError | Problem | None:
         """Why the program never ran, if it did not. Ask once, when the wrapper has exited."""
