@@ -150,7 +150,7 @@ class AcpAdapter(ConversationAdapter):
             return self._prompt(turn)
         known = self.conversation
         if known is None:
-            return self._ask("session/new", cwd=self.setting.workdir, mcpServers=[])
+            return self._new_session()
         # An agent that numbers its sessions may have given this id to another thread since.
         if all(known.id != other.id for other in self._sessions.values()):
             where = {"sessionId": known.id, "cwd": self.setting.workdir, "mcpServers": []}
@@ -158,7 +158,16 @@ class AcpAdapter(ConversationAdapter):
                 return self._ask("session/load", **where)
             if capabilities.session_capabilities and capabilities.session_capabilities.resume is not None:
                 return self._ask("session/resume", **where)
-        return self.lose("the program cannot load it")
+        return self._start_over("the program cannot load it")
+
+    def _start_over(self, reason: str) -> list[Action]:
+        if not (self.conversation and self.conversation.is_unanswered):
+            return self.lose(reason)
+        self.conversation = None
+        return self._new_session()
+
+    def _new_session(self) -> list[Action]:
+        return self._ask("session/new", cwd=self.setting.workdir, mcpServers=[])
 
     def _prompt(self, turn: Turn) -> list[Action]:
         opening, closing = prompt_parts(turn, self.setting)
@@ -184,7 +193,9 @@ class AcpAdapter(ConversationAdapter):
                 return self.fail(reason, restart=True)
             self._capabilities = agent.agent_capabilities or wire.Capabilities()
             return self._enter_session(turn, self._capabilities)
-        session = self.conversation or Conversation(msgspec.convert(result, wire.NewSession).session_id)
+        session = self.conversation or Conversation(
+            msgspec.convert(result, wire.NewSession).session_id, is_unanswered=True
+        )
         self._opened += 1
         return [*self.keep(session), *self._prompt(turn)]
 
@@ -207,7 +218,8 @@ class AcpAdapter(ConversationAdapter):
         if self._awaited in ("session/load", "session/resume"):
             # Errors about a session quote paths, whose words mean nothing.
             trouble = diagnose("", status)
-            return self.lose(reason) if trouble in ("rejected", "unknown") else self.give_up(trouble, reason)
+            is_gone = trouble in ("rejected", "unknown")
+            return self._start_over(reason) if is_gone else self.give_up(trouble, reason)
         # A new process mends a session that the agent has dropped, but only one that loads keeps its threads.
         retire = self._capabilities is None or bool(self._capabilities.load_session)
         return self.give_up(diagnose(reason, status), reason, retire=retire)

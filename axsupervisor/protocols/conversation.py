@@ -49,6 +49,7 @@ class Conversation(Struct, frozen=True, omit_defaults=True):
     input_tokens: Tokens = 0
     output_tokens: Tokens = 0
     failures: Annotated[int, Meta(ge=0, le=MAX_FAILURES)] = 0
+    is_unanswered: bool = False  # so its program may not have saved it, and nothing would be lost with it
 
 
 def recall(turn: Turn | None) -> Conversation | None:
@@ -107,7 +108,7 @@ class ConversationAdapter(LineAdapter):
     def close(self, outcome: Outcome, *, retire: bool = False) -> list[Action]:
         if self.turn is None:
             return []
-        mended = self.amend(failures=0) if isinstance(outcome, Reply) else []
+        mended = self.amend(failures=0, is_unanswered=False) if isinstance(outcome, Reply) else []
         self.turn = None
         must_end = retire or self.calls.used - self.SELF_CONTAINED_TOOLS
         return [*mended, *([Retire()] if must_end else []), outcome]

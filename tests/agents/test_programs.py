@@ -65,8 +65,7 @@ def test_a_usage_limit_holds_the_queue_and_says_until_when(scout, host, model):
     assert host.ax.replies(question) == []
     model.script(Say("Back."))
     host.cli("wake", "scout", check=0)
-    # Gemini CLI saves no session whose only prompt failed, so it may first say that it starts afresh.
-    assert host.answer(question, SLOW_S).splitlines()[-1] == "Back."
+    assert host.answer(question, SLOW_S) == "Back."
 
 
 def test_a_missing_login_holds_the_queue(scout, host):

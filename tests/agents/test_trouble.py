@@ -89,8 +89,7 @@ def test_the_accounts_trouble_holds_the_queue_and_posts_nothing(scout, host, mod
     assert len(host.ax.messages()) == 2
     model.script(Say("One."), Say("Two."))
     host.cli("wake", "scout", check=0)
-    # Gemini CLI may not load a session in which no turn succeeded, and a line above the answer says so.
-    assert [host.answer(question, SLOW_S).split("\n")[-1] for question in questions] == ["One.", "Two."]
+    assert [host.answer(question, SLOW_S) for question in questions] == ["One.", "Two."]
 
 
 def test_a_few_failures_in_a_row_that_ran_no_tool_hold_the_queue(scout, host, model):
