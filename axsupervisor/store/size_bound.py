@@ -26,6 +26,11 @@ _DELETE_TURNS = f"""DELETE FROM turns WHERE ended_at <= {_CUT} AND outcome NOT I
     AND number IN (SELECT number FROM turns WHERE ended_at NOT NULL ORDER BY number LIMIT ?)"""
 _DELETE_MENTIONS = f"""DELETE FROM mentions WHERE changed_at <= {_CUT}
     AND position IN ({{prunable}} ORDER BY position LIMIT ?)"""
+# Chat adds these with every message, and the loss of an old one costs only a little context.
+_DELETE_LINKS = """DELETE FROM memos WHERE (agent, kind, key) IN (
+    SELECT agent, kind, key FROM memos INDEXED BY memo_ages WHERE kind IN ('thread', 'handoff', 'seen') {})"""
+_DELETE_LINKS_FOR_ROOM = _DELETE_LINKS.format(f"AND at <= {_CUT} ORDER BY at LIMIT ?")
+DELETE_LINKS_BY_COUNT = _DELETE_LINKS.format("ORDER BY at DESC LIMIT ? OFFSET 50000")
 
 
 def used_bytes(connection: sqlite3.Connection) -> int:
@@ -43,6 +48,7 @@ def make_room(used: int, max_bytes: int, prunable: str, limit: int) -> list[Stat
         (_FIND_CUT.format(prunable=prunable), (limit, min(excess, _MOST_BYTES_AT_ONCE))),
         (_DELETE_TURNS, (limit,)),
         (_DELETE_MENTIONS.format(prunable=prunable), (limit,)),
+        (_DELETE_LINKS_FOR_ROOM, (4 * limit,)),
     ]
 
 

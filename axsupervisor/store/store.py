@@ -288,6 +288,7 @@ class Store:
         self._execute(_PRUNE_BY_AGE, now - HISTORY_DAYS * 86400, limit)
         self._execute("DELETE FROM conversations WHERE used_at < ?", now - _CONVERSATION_DAYS * 86400)
         self._execute(_PRUNE_MEMOS, now - _CONVERSATION_DAYS * 86400, 4 * limit)
+        self._execute(size_bound.DELETE_LINKS_BY_COUNT, 4 * limit)
         self._execute("DELETE FROM answers WHERE at < ?", now - _ANSWER_S)
         self._execute("DELETE FROM set_aside WHERE at < ?", now - HISTORY_DAYS * 86400)
         self._execute(

@@ -106,6 +106,40 @@ def test_pruning_by_age_spares_only_open_mentions(use):
     assert use(work) == ["queued", "running", "posting", "younger"]
 
 
+def kinds_of_memo(store):
+    return dict(store.reader._rows("SELECT kind, count(*) FROM memos GROUP BY kind"))
+
+
+def test_what_chat_adds_with_each_message_levels_off(use):
+    async def work(store):
+        store.save_memo("scout", "task", "oldest", "handled", NOW - DAY)
+        for number in range(50_010):
+            store.save_memo("scout", "thread", f"m{number}", "conversation", NOW - DAY + number)
+        store.prune(1000, NOW)
+        await store.durable()
+        assert kinds_of_memo(store) == {"task": 1, "thread": 50_000}
+        assert [store.reader.memo("scout", "thread", key, str) for key in ("m9", "m10")] == [
+            None,
+            "conversation",
+        ]
+
+    use(work)
+
+
+def test_what_chat_adds_with_each_message_goes_with_the_mentions_that_make_room(use):
+    async def work(store):
+        for kind in ("thread", "handoff", "seen", "task", "stop"):
+            store.save_memo("scout", kind, "old", "value", NOW - DAY)
+        add(store, "finished")
+        store.save_memo("scout", "thread", "new", "value", NOW)
+        await store.durable()
+        store.prune(1000, NOW, max_bytes=1)
+        await store.durable()
+        assert kinds_of_memo(store) == {"task": 1, "stop": 1, "thread": 1}
+
+    assert use(work) == []
+
+
 def test_no_read_scans_or_sorts_a_table_that_grows(use, monkeypatch):
     statements, open_reader = [], store_module.open_reader
 
