@@ -9,13 +9,14 @@ from typing import NamedTuple
 from axsupervisor.core.config import AgentSpec, Config
 from axsupervisor.core.errors import Problem
 from axsupervisor.core.secrets import likely_secrets
+from axsupervisor.core.sources import Source
 from axsupervisor.core.syntax import Unparsable
 from axsupervisor.core.typed import NO_EXPANSION, WRITE_IT_OUT, has_variable, spoilt_word
 from axsupervisor.core.variables import inherited, overlay
 from axsupervisor.host.accounts import Account, find_account, give_to, is_root_service, may, operator
 from axsupervisor.host.env_file import parse_variables
 from axsupervisor.host.exposure import opening_exposure, running_exposure
-from axsupervisor.host.files import make_directory, read_small, signature
+from axsupervisor.host.files import make_directory, read_small
 from axsupervisor.host.git_locks import repository_of
 from axsupervisor.host.paths import Paths
 
@@ -86,10 +87,9 @@ class AgentSetup(NamedTuple):
             *self.env["PATH"].split(":"),
         ]
 
-    def stamps(self, spec: AgentSpec) -> dict[str, object]:
-        """The signatures of its program, script and env_file, by path. Raises Problem."""
-        paths = (*self.code_files(spec)[:2], self.env_file)
-        return {path: signature(path) for path in paths if path}
+    def sources(self, spec: AgentSpec) -> list[Source]:
+        """Its program, script and env_file. Raises Problem."""
+        return [Source(path) for path in (*self.code_files(spec)[:2], self.env_file) if path]
 
 
 def _shell_habit(program: str) -> Problem | None:

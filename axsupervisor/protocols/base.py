@@ -18,6 +18,7 @@ from axsupervisor.core.context import Context
 from axsupervisor.core.jsondata import loads
 from axsupervisor.core.mention import Origin
 from axsupervisor.core.model import Attachment, Message, PauseCause
+from axsupervisor.core.sources import Source
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_REPLY_BYTES = 2 * 2**20
@@ -62,7 +63,7 @@ class Setting(Struct, frozen=True):
 class Launch(Struct, frozen=True):
     argv: tuple[str, ...]
     env: dict[str, str] = {}
-    reads: tuple[str, ...] = ()  # files that a spare reads as it starts, and must not outlast a change of
+    reads: tuple[Source, ...] = ()  # as a spare starts
 
 
 class Send(Struct, frozen=True):

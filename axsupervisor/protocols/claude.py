@@ -34,8 +34,9 @@ from axsupervisor.protocols.base import (
     encode_line,
     parse_or,
 )
-from axsupervisor.protocols.claude_launch import build_launch, own_cap_usd, read_at_start, session_flag
+from axsupervisor.protocols.claude_launch import build_launch, own_cap_usd, session_flag
 from axsupervisor.protocols.claude_rules import narrowest_rules
+from axsupervisor.protocols.claude_sources import read_at_start
 from axsupervisor.protocols.conversation import (
     NOT_APPROVED,
     Conversation,
@@ -107,7 +108,7 @@ class ClaudeAdapter(ConversationAdapter):
     def launch_spare(self, budget_usd: float) -> Launch:
         self._cap_left_usd = min(budget_usd, math.inf if self._own_cap_usd is None else self._own_cap_usd)
         return replace(
-            build_launch(self.setting, None, self._cap_left_usd), reads=read_at_start(self.setting)
+            build_launch(self.setting, None, self._cap_left_usd), reads=tuple(read_at_start(self.setting))
         )
 
     def accepts(self, turn: Turn) -> bool:

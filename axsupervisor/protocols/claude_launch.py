@@ -1,7 +1,5 @@
 """Claude Code's command line: the user's own flags, and those that keep its work inside a turn."""
 
-from pathlib import PurePosixPath
-
 from axsupervisor.protocols.base import Launch, Setting
 from axsupervisor.protocols.claude_rules import path_pattern
 
@@ -39,25 +37,6 @@ def build_launch(setting: Setting, session_id: str | None, cap_usd: float | None
         argv += ["--resume", session_id]
     defaults = {name: value for name, value in _DEFAULT_ENV.items() if name not in setting.env}
     return Launch(tuple(argv), defaults | _FIXED_ENV)
-
-
-def read_at_start(setting: Setting) -> tuple[str, ...]:
-    """Its instructions and settings, and what tells of the checkout."""
-    own = setting.env.get("CLAUDE_CONFIG_DIR") or f"{setting.env.get('HOME', '')}/.claude"
-    folders = (setting.workdir, *map(str, PurePosixPath(setting.workdir).parents))
-    return (
-        *(f"{own}/{name}" for name in ("CLAUDE.md", "settings.json", ".credentials.json")),
-        *(
-            f"{folder}/{name}"
-            for folder in folders
-            for name in ("CLAUDE.md", "CLAUDE.local.md", ".git/logs/HEAD")
-        ),
-        *(
-            f"{setting.workdir}/.claude/{name}"
-            for name in ("CLAUDE.md", "settings.json", "settings.local.json")
-        ),
-        f"{setting.workdir}/.mcp.json",
-    )
 
 
 def session_flag(command: tuple[str, ...]) -> str | None:

@@ -201,7 +201,9 @@ class Crew:
 
     def configure(self, spec: AgentSpec) -> None:
         if is_launched_alike(spec, self.program.spec):
-            self.program.spec = spec
+            before, self.program.spec = self.program.spec, spec
+            for worker in self.workers if spec.idle_timeout != before.idle_timeout else ():
+                worker.retime()
         else:
             self.is_outdated = True
 

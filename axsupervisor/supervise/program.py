@@ -11,9 +11,9 @@ from axsupervisor.core.model import Identity
 from axsupervisor.core.secrets import Secrets
 from axsupervisor.host.agent_setup import AgentSetup, prepare_setup
 from axsupervisor.host.confine.confiner import Confiner
-from axsupervisor.host.files import signature
 from axsupervisor.host.paths import Paths
 from axsupervisor.host.process import Command
+from axsupervisor.host.stamps import Stamps
 from axsupervisor.protocols.base import Adapter, Lifetime, Setting, Turn
 from axsupervisor.protocols.registry import adapter_class
 
@@ -21,7 +21,7 @@ from axsupervisor.protocols.registry import adapter_class
 class Start(NamedTuple):
     adapter: Adapter
     command: Command
-    stamps: dict[str, object]  # of the files behind a process that waits for its prompt, by path
+    stamps: Stamps | None  # of the files behind a process that waits for its prompt
 
 
 class Program:
@@ -58,7 +58,7 @@ class Program:
 
     def is_stale(self, start: Start) -> bool:
         """Whether a process that is kept has old code, or can see what has been hidden since."""
-        if any(signature(path) != seen for path, seen in start.stamps.items()):
+        if start.stamps and not start.stamps.are_current():
             return True
         confinement = start.command.confinement
         return bool(
@@ -93,10 +93,11 @@ class Program:
             **launch.env,
         }
         will_wait = turn is None and self.lifetime is Lifetime.STANDBY
-        stamps = setup.stamps(spec) if will_wait or spare_usd is not None else {}
-        stamps |= {path: signature(path) for path in launch.reads}
         executable = setup.find_program(launch.argv[0])
         confinement = self._confiner.confine(self.spec, setup, on_refused)
+        home = {**env, **(confinement.env if confinement else {})}.get("HOME", "")
+        is_early = will_wait or spare_usd is not None
+        stamps = Stamps((*setup.sources(spec), *launch.reads), home) if is_early else None
         # The daemon can die between a start and its prompt, however soon that follows.
         reads_to_eof = self.lifetime in (Lifetime.ONE_TURN, Lifetime.STANDBY)
         command = Command(executable, launch.argv, env, workdir, setup.account, reads_to_eof, confinement)

@@ -154,7 +154,7 @@ class Worker:
         assert self._child and self._adapter
         self._outcome, self._on_report = outcome, on_report
         if self.spare_usd is not None and self._start:
-            self.spare_usd, self._start = None, self._start._replace(stamps={})
+            self.spare_usd, self._start = None, self._start._replace(stamps=None)
         self.used_at = time.monotonic()
         if self.program.lifetime is not Lifetime.RESIDENT:
             self.conversations.add(turn.conversation_id)
@@ -217,6 +217,11 @@ class Worker:
         if self.state is not before:
             self._limit_state()
             self._changes.notify()
+
+    def retime(self) -> None:
+        """After a change of `idle_timeout`, which then counts from now."""
+        if self.state is State.READY:
+            self._limit_state()
 
     def _limit_state(self) -> None:
         if self._deadline:

@@ -48,7 +48,7 @@ def test_a_mention_that_a_spare_cannot_take_gets_a_new_process(host, ax):
     assert host.ask('@scout echo "$AX_ATTACHMENTS" | wc -l', attachments=files).strip() == "2"
 
 
-@pytest.mark.parametrize("how", ["switch", "idleness", "env_file"])
+@pytest.mark.parametrize("how", ["switch", "idleness", "a_shorter_limit", "env_file"])
 def test_a_spare_does_not_outlast(host, how):
     write_private(env_file := host.root / "scout.env", "WORD=old\n")
     host.add_agent("scout", SHELL, env_file=str(env_file), idle_timeout="2s" if how == "idleness" else "10m")
@@ -59,6 +59,10 @@ def test_a_spare_does_not_outlast(host, how):
     elif how == "idleness":
         wait_for(lambda: not is_alive(spare))
         assert host.agent("scout")["healthy"] and not spares(host)
+    elif how == "a_shorter_limit":
+        host.agents["scout"]["idle_timeout"] = "1s"
+        host.write_config()
+        wait_for(lambda: not is_alive(spare))
     else:
         write_private(env_file, "WORD=new\n")
         assert host.ask("@scout echo $WORD") == "new"

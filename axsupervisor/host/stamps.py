@@ -1,0 +1,90 @@
+"""Stamps of a program's sources, which differ once any of them has changed.
+
+An agent may write these files, so a look at them is bounded: it must not keep a kill waiting.
+"""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from axsupervisor.core.sources import Source, imports_in
+from axsupervisor.host.files import read_small, signature
+from axsupervisor.host.privacy import check_no_prompt
+
+_MOST_STEPS = 3000  # each is a look at one path, or 2 KiB read
+_MOST_BYTES = 2**22
+
+
+class Stamps:
+    def __init__(self, sources: Sequence[Source], home: str) -> None:
+        self._sources = sources
+        self._home = home
+        self._seen = self._look()
+
+    def are_current(self) -> bool:
+        """Never, if there is too much to look at."""
+        return self._seen is not None and self._seen == self._look()
+
+    def _look(self) -> dict[str, object] | None:
+        look = _Look(self._home)
+        try:
+            for source in self._sources:
+                look.at(source)
+        except _TooMuch:
+            return None
+        return look.stamps
+
+
+class _TooMuch(Exception):
+    pass
+
+
+class _Look:
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._steps = 0
+        self.stamps: dict[str, object] = {}
+
+    def at(self, source: Source) -> None:
+        pending = [(source, "/")]
+        while pending:
+            source, folder = pending.pop()
+            path = (
+                self._home + source.path[1:] if source.path[:2] == "~/" else os.path.join(folder, source.path)
+            )
+            self._spend(1)
+            with contextlib.suppress(OSError, ValueError, RecursionError):
+                found = self._in_folder(path, source) if source.depth else self._in_file(path, source)
+                pending += ((each, os.path.dirname(path)) for each in found)
+
+    def _in_folder(self, path: str, source: Source) -> list[Source]:
+        check_no_prompt(path)
+        found = []
+        with os.scandir(path) as entries:
+            for entry in entries:
+                self._spend(1)
+                if entry.name.endswith(".md"):
+                    found.append(source._replace(path=entry.path, depth=0))
+                elif source.depth > 1:
+                    found.append(source._replace(path=entry.path, depth=source.depth - 1))
+        return found
+
+    def _in_file(self, path: str, source: Source) -> list[Source]:
+        if (path := os.path.normpath(path)) in self.stamps or not os.path.isfile(path):
+            return []
+        self.stamps[path] = signature(path)
+        if not (source.pick or source.has_imports):
+            return []
+        data = read_small(path, _MOST_BYTES)[0]
+        self._spend(len(data) >> 11)
+        if source.pick:
+            self.stamps[path] = source.pick(data)
+            return []
+        imported = imports_in(data.decode(errors="replace"))
+        self._spend(len(imported))
+        return [source._replace(path=each) for each in imported]
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MOST_STEPS:
+            raise _TooMuch
