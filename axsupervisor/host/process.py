@@ -110,6 +110,7 @@ class Child:
         if self._wrapped:
             self._wrapped.spawned()
         self._stdin: int | None = ours[0]
+        self._stdout = ours[1]
         self._outputs = {ours[1]: listener.on_stdout, ours[2]: self._on_stderr}
         for descriptor in self._outputs:
             self._listen(descriptor)
@@ -229,6 +230,10 @@ class Child:
             self._loop.remove_reader(descriptor)
             os.close(descriptor)
 
+    def close_outputs(self) -> None:
+        for descriptor in list(self._outputs):
+            self._close_output(descriptor)
+
     def reaped(self, code: int) -> None:
         self._close_stdin(reader_gone=True)
         try:
@@ -238,8 +243,9 @@ class Child:
                     if not self._read(descriptor):
                         break
         finally:
-            for descriptor in list(self._outputs):
-                self._close_output(descriptor)
+            # What is left of its tree may be cleaning up, and would die of writing to a closed pipe.
+            if self._stdout in self._outputs:
+                self._outputs[self._stdout] = lambda data: None
             if self._wrapped:
                 self.start_error = self._wrapped.start_error(code, self._last_words)
                 code = self._wrapped.exit_code(code)
@@ -409,6 +415,15 @@ class Processes:
         except Exception as error:
             self._loop.call_exception_handler({"message": "while handling a child", "exception": error})
 
+    def _report_exit(self, child: Child, tree: Tree, code: int) -> None:
+        try:
+            child.reaped(code)
+        finally:
+            if ending := self._endings.get(tree):
+                ending.done.add_done_callback(lambda _: child.close_outputs())
+            else:
+                child.close_outputs()
+
     def _reap(self) -> None:
         if self._sweep_timer:
             self._sweep_timer.cancel()
@@ -418,7 +433,7 @@ class Processes:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if known := self._children.pop(ended[0], None):
                     known[1].root = None
-                    exits.append(partial(known[0].reaped, os.waitstatus_to_exitcode(ended[1])))
+                    exits.append(partial(self._report_exit, *known, os.waitstatus_to_exitcode(ended[1])))
                 elif on_exit := self._companions.pop(ended[0], None):
                     exits.append(on_exit)
         for report in exits:

@@ -115,7 +115,7 @@ def test_status_gives_the_programs_own_pid(scene, method):
 def test_grace_outlasts_the_main_process_and_ends_with_the_last(scene, method):
     scene.add_agent("scout", SHELL, kill_grace="100s")
     scene.start_with(method)
-    tidy = "until [ -e go ]; do sleep 0.02; done; touch tidied; exit"
+    tidy = "until [ -e go ]; do sleep 0.02; done; echo out; echo err >&2; touch tidied; exit"
     scene.say(f"@scout (trap '{tidy}' TERM; touch ready; while :; do sleep 0.02; done) & wait")
     folder = scene.workdir("scout")
     wait_for((folder / "ready").exists)
