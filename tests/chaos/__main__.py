@@ -32,6 +32,9 @@ def main():
     print(f"{verdict.repeats} turns that left no answer in aX ran again after a restore")
     for kind, description in verdict.violations[:50]:
         print(f"{kind}: {description}")
+        for event in evidence.log:
+            if event.get("message_id", "no id") in description:
+                print("   ", *event.values())
     judged, seconds = verdict.outcomes.total(), time.monotonic() - began
     print(f"{judged} mentions checked, {len(verdict.violations)} violations, {seconds:.0f} s")
     return bool(verdict.violations) or judged != settings["mentions"]

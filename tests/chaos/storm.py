@@ -169,7 +169,9 @@ class Storm:
         self.troubles["files attached"] = len(files)
         uploads = {file["url"]: self._ax.download(file) for file in files}
         parallel = {name: self._host.agents[name].get("parallel", 1) for name in self._names}
-        return Evidence(messages, self._ax.statuses(), self._ax.requests(), turns, parallel, uploads)
+        return Evidence(
+            messages, self._ax.statuses(), self._ax.requests(), turns, parallel, uploads, self._host.events()
+        )
 
     def _shuffled_for_ever(self, items):
         while True:
