@@ -7,7 +7,7 @@ from typing import Literal
 lazy from difflib import get_close_matches
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from axsupervisor.core.model import Control
 from axsupervisor.core.names import fold_name
@@ -15,6 +15,7 @@ from axsupervisor.core.text import one_line
 
 ALL_VARIABLE = "AXSUPERVISOR_DISABLED"
 LIST_VARIABLE = "AXSUPERVISOR_DISABLED_AGENTS"
+_CONTROL, _NO_REPLY, _EMERGENCY = "aX control", "aX no_reply", "aX emergency_stop"
 LOCKED_OUT = "aX's front proxy"
 _VARIABLES = (ALL_VARIABLE, LIST_VARIABLE)
 _ON = ("1", "true", "yes", "on")
@@ -55,7 +56,7 @@ def strictest(switches: Iterable[Switch]) -> Gate:
 def backend_switches(control: Control, emergency_reason: str | None) -> tuple[Switch, ...]:
     switches = []
     if control.disabled or control.no_reply:
-        source = "aX control" if control.disabled else "aX no_reply"
+        source = _CONTROL if control.disabled else _NO_REPLY
         switches.append(
             Switch("backend", Gate.DISABLED, source, control.reason, control.until, control.scopes)
         )
@@ -63,8 +64,29 @@ def backend_switches(control: Control, emergency_reason: str | None) -> tuple[Sw
         reason = "it answers this agent with web pages, as it does for one that is disabled"
         switches.append(Switch("backend", Gate.DISABLED, LOCKED_OUT, reason))
     if emergency_reason is not None:
-        switches.append(Switch("backend", Gate.DISABLED, "aX emergency_stop", emergency_reason))
+        switches.append(Switch("backend", Gate.DISABLED, _EMERGENCY, emergency_reason))
     return tuple(switches)
+
+
+def control_behind(switches: Iterable[Switch], *, routing_only: bool) -> Control:
+    """With `emergency_behind`, the inverse of `backend_switches`."""
+    by_source = {each.source: each for each in switches if each.kind == "backend"}
+    control = Control(routing_only=routing_only, locked_out=LOCKED_OUT in by_source)
+    if not (off := by_source.get(_CONTROL) or by_source.get(_NO_REPLY)):
+        return control
+    is_disabled = off.source == _CONTROL
+    return replace(
+        control,
+        disabled=is_disabled,
+        no_reply=not is_disabled,
+        reason=off.reason,
+        until=off.until,
+        scopes=off.by,
+    )
+
+
+def emergency_behind(switches: Iterable[Switch]) -> str | None:
+    return next((each.reason for each in switches if each.source == _EMERGENCY), None)
 
 
 class Assignment(Struct, frozen=True):

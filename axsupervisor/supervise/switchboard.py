@@ -12,7 +12,9 @@ from axsupervisor.core.switches import (
     OffTimes,
     Switch,
     backend_switches,
+    control_behind,
     disabling,
+    emergency_behind,
     origin_of,
     strictest,
 )
@@ -66,6 +68,10 @@ class Switchboard:
         if not logged or logged.changes <= stored.changes:
             return False
         self._record.switches = logged
+        # Or the older state would come back as a new switch, and drop what was sent since.
+        self._record.control = control_behind(logged.on, routing_only=self._record.control.routing_only)
+        if not self._emergency.was_tried:
+            self._emergency.reason = emergency_behind(logged.on)
         self._store.save_agent(self._record)
         return logged.last_drop > stored.changes
 

@@ -1,5 +1,6 @@
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,30 @@ def test_agent_known_to_be_disabled_stays_so_through_an_outage_and_a_crash(host,
     assert host.agent("scout")["state"] == "disabled"
     ax.clear_faults()
     assert host.ask("@scout yes") == "yes"
+
+
+@pytest.mark.parametrize("is_off", [False, True])
+@pytest.mark.parametrize("switch", ["control", "emergency"])
+def test_a_store_that_missed_a_change_of_the_switch_does_not_undo_it(host, ax, switch, is_off):
+    def settle(*, disabled):
+        ax.control("scout", disabled=disabled) if switch == "control" else ax.emergency_stop(disabled)
+        host.start()
+        host.wait_agent("scout", state="disabled" if disabled else "idle")
+        host.stop()
+
+    host.add_agent("scout")
+    settle(disabled=False)
+    settle(disabled=not is_off)
+    behind = (store := Path(host.paths.store)).read_bytes()
+    settle(disabled=is_off)
+    store.write_bytes(behind)  # as a full disk and a crash leave it
+    if is_off:
+        ax.fault("status")
+        host.start(wait=False)
+        assert host.agent("scout")["state"] == "disabled"
+    else:
+        asked = host.say("@scout hello")
+        assert host.start().answer(asked, 10) == "hello"
 
 
 def test_first_turn_after_a_start_waits_for_the_switch(host, ax, seen):
