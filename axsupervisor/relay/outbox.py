@@ -39,6 +39,8 @@ _SETTLE_S = 1.0  # for a post whose answer was lost to finish at aX, before the 
 _CLOCK_ERROR_S = 2.0
 _FAILURES_TO_REPORT = 3
 _TRIES_BEFORE_BLAMING_THE_TEXT = 15
+_FINAL_REFUSALS = 3
+_FINAL_PAGES = 6  # a proxy's page may also be a hiccup of its own
 _POSTED = Verdict(Event.POSTED)
 _ROUTING_ONLY = Verdict(Event.DROP, "routing-only (aX control: its reply addresses no other agent)")
 
@@ -80,7 +82,8 @@ class Outbox:
         self._stored: asyncio.Future[None] | None = None
         self._not_before = clock.now().uptime + _SETTLE_S if self.posts else 0.0
         self._failures = 0
-        self._failed_sends = 0  # of those, the ones where the thread could be read
+        self._refusals = 0
+        self._failed_sends = 0  # failures where the thread could be read
         self._current: Post | None = None
         self._is_sending = False
         self._unechoed: deque[str] = deque(maxlen=100)
@@ -281,7 +284,7 @@ class Outbox:
     def _part_posted(self, post: Post, key: str) -> None:
         del post.parts[key]
         self._store.remove_part(key)
-        self._failures, self._failed_sends, self._is_sending = 0, 0, False
+        self._failures, self._refusals, self._failed_sends, self._is_sending = 0, 0, 0, False
 
     async def _routes(self, post: Post, identity: Identity) -> bool:
         """Whether it addresses another agent."""
@@ -292,11 +295,13 @@ class Outbox:
 
     async def _after_failure(self, post: Post, error: AxError) -> None:
         self._failures += 1
+        self._refusals += error.is_refusal
         # Once it may have been sent, it is the look before the post that has failed.
         self._failed_sends = 0 if post.maybe_sent else self._failed_sends + 1
         post.maybe_sent |= error.maybe_applied
         # A 403 is final only if it is not the kill switch, and it may be one that is already lifted.
-        is_final = error.is_refusal and (not error.may_mean_disabled or self._failures >= 3)
+        is_repeated = self._refusals >= (_FINAL_PAGES if error.is_masked else _FINAL_REFUSALS)
+        is_final = error.is_refusal and (not error.may_mean_disabled or is_repeated)
         if error.may_mean_disabled:
             is_final &= await self._control.read()
         elif self._failed_sends >= _TRIES_BEFORE_BLAMING_THE_TEXT and error.status in (400, 403, 413, 500):
@@ -316,7 +321,7 @@ class Outbox:
 
     def _close(self, post: Post, verdict: Verdict) -> None:
         self.posts.remove(post)
-        self._failures, self._failed_sends, self.trouble = 0, 0, None
+        self._failures, self._refusals, self._failed_sends, self.trouble = 0, 0, 0, None
         for key in post.parts:
             self._store.remove_part(key)
         if post.kind is PostKind.REPLY:

@@ -116,6 +116,16 @@ def test_refused_reply_is_kept_blocks_nothing_and_is_posted_by_retry(scout, ax, 
     assert seen.turns().count(refused) == 1
 
 
+@pytest.mark.parametrize(("pages", "is_posted"), [(5, True), (6, False)])
+def test_a_few_pages_from_a_proxy_are_not_yet_a_refusal(host, ax, pages, is_posted):
+    host.add_agent("scout", JSONL)
+    host.start(wrapper=[sys.executable, "-c", HASTY])
+    ax.fault("html", times=pages, **POSTS)
+    host.wait_event(
+        "mention_answered" if is_posted else "mention_undelivered", message_id=host.say("@scout hi")
+    )
+
+
 def test_500s_are_blamed_on_the_text_only_while_the_thread_can_be_read(host, ax, seen):
     host.add_agent("scout", JSONL)
     host.start(wrapper=[sys.executable, "-c", HASTY])
