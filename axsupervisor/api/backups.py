@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from axsupervisor.api import types
 from axsupervisor.api.why import configured_secrets
+from axsupervisor.core.config import Config
 from axsupervisor.core.errors import Problem, UsageError
-from axsupervisor.core.secrets import MASK
+from axsupervisor.core.secrets import MASK, Secrets, likely_secrets
 from axsupervisor.host import backup_file
 from axsupervisor.host.accounts import marker_dirs
 from axsupervisor.host.backup_file import STORE_NAME
@@ -31,13 +32,14 @@ def back_up(paths: Paths, file: str) -> types.BackedUp:
         raise UsageError(f"{file} exists, and is not an earlier backup", "give a new file's name")
     text = read_config_text(paths)
     config = parse_config(text, paths)
-    redact = configured_secrets(config.agents.values(), paths).redact
+    redact = _secrets_in(config).redact
+    redact_chat = configured_secrets(config.agents.values(), paths).redact
     with tempfile.TemporaryDirectory(prefix=".axsupervisor-", dir=os.path.dirname(path)) as folder:
         switches = _switch_files(paths)
         for name, content in {CONFIG_NAME: text, **switches}.items():
             write_atomically(f"{folder}/{name}", redact(content).encode(), durable=False)
         with _store_or_empty(paths, folder) as store:
-            turns, waiting = store_copy.write_copy(store, f"{folder}/{STORE_NAME}", redact, time.time())
+            turns, waiting = store_copy.write_copy(store, f"{folder}/{STORE_NAME}", redact_chat, time.time())
         backup_file.pack(folder, path)
     return {
         "file": path,
@@ -57,6 +59,15 @@ def _store_or_empty(paths: Paths, folder: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=folder) as inner:
         open_writer(empty := f"{inner}/{STORE_NAME}").close()
         yield empty
+
+
+def _secrets_in(config: Config) -> Secrets:
+    """Not those of an env_file, whose values may be ordinary words that the config needs too."""
+    secrets = Secrets()
+    for spec in config.agents.values():
+        for secret in likely_secrets(spec.env, {}):
+            secrets.add(secret)
+    return secrets
 
 
 def _masked_lines(text: str) -> list[int]:
@@ -122,7 +133,7 @@ def _is_new(paths: Paths, name: str) -> bool:
 def _masked_config(paths: Paths) -> str | None:
     with contextlib.suppress(Problem):
         text = read_config_text(paths)
-        return configured_secrets(parse_config(text, paths).agents.values(), paths).redact(text)
+        return _secrets_in(parse_config(text, paths)).redact(text)
     return None
 
 
