@@ -70,15 +70,15 @@ class _Look:
         return found
 
     def _in_file(self, path: str, source: Source) -> list[Source]:
-        if (path := os.path.normpath(path)) in self.stamps or not os.path.isfile(path):
+        if (key := os.path.normpath(path)) in self.stamps or not os.path.isfile(path):
             return []
-        self.stamps[path] = signature(path)
+        self.stamps[key] = signature(path)
         if not (source.pick or source.has_imports):
             return []
         data = read_small(path, _MOST_BYTES)[0]
         self._spend(len(data) >> 11)
         if source.pick:
-            self.stamps[path] = source.pick(data)
+            self.stamps[key] = source.pick(data)
             return []
         imported = imports_in(data.decode(errors="replace"))
         self._spend(len(imported))
