@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import re
 import sys
 import time
 
@@ -32,9 +33,8 @@ def main():
     print(f"{verdict.repeats} turns that left no answer in aX ran again after a restore")
     for kind, description in verdict.violations[:50]:
         print(f"{kind}: {description}")
-        for event in evidence.log:
-            if event.get("message_id", "no id") in description:
-                print("   ", *event.values())
+        for message_id in re.findall(r"[0-9a-f-]{36}", description):
+            print(*(f"    {line}" for line in evidence.log.splitlines() if message_id in line), sep="\n")
     judged, seconds = verdict.outcomes.total(), time.monotonic() - began
     print(f"{judged} mentions checked, {len(verdict.violations)} violations, {seconds:.0f} s")
     return bool(verdict.violations) or judged != settings["mentions"]

@@ -39,7 +39,7 @@ class Evidence:
     turns: dict[str, list[Turn]]  # by agent
     parallel: dict[str, int]
     uploads: dict[str, bytes] = field(default_factory=dict)  # those that are attached, by URL
-    log: list[dict] = field(default_factory=list)  # the daemon's, to explain a violation and never to judge
+    log: str = ""  # the daemon's, to explain a violation and never to judge
 
 
 @dataclass

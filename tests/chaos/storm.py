@@ -170,7 +170,13 @@ class Storm:
         uploads = {file["url"]: self._ax.download(file) for file in files}
         parallel = {name: self._host.agents[name].get("parallel", 1) for name in self._names}
         return Evidence(
-            messages, self._ax.statuses(), self._ax.requests(), turns, parallel, uploads, self._host.events()
+            messages,
+            self._ax.statuses(),
+            self._ax.requests(),
+            turns,
+            parallel,
+            uploads,
+            self._host.stderr.read_text(),
         )
 
     def _shuffled_for_ever(self, items):

@@ -94,5 +94,6 @@ def test_no_descriptor_is_left_behind(host):
         for _ in range(15):
             waiting_process(host)
             host.ask("@scout hi")
+        waiting_process(host)  # a start that is under way holds many more
         counts.append(psutil.Process(host.process.pid).num_fds())
     assert counts[1] - counts[0] < 15
