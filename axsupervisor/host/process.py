@@ -333,9 +333,12 @@ class Processes:
         return child
 
     def _on_joined(self, move: asyncio.Future[None], child: Child, listener: Listener) -> None:
-        if move.cancelled() or child.root not in self._children:
+        if move.cancelled():
             return
-        if error := move.exception():
+        error = move.exception()  # read in any case, or asyncio reports it as a fault
+        if child.root not in self._children:
+            return
+        if error:
             listener.on_stderr(f"cannot move the process into its cgroup: {error}\n".encode())
             send_signal(child.root, signal.SIGKILL)
         else:

@@ -1,7 +1,9 @@
 """Many children at once: a fault in the handling of one stays with that child, and none waits for another."""
 
 import asyncio
+import gc
 import os
+import threading
 
 from axsupervisor.host.accounts import operator
 from axsupervisor.host.containment import Sessions
@@ -98,5 +100,25 @@ def test_trees_that_end_together_are_all_signalled_after_one_listing(tmp_path):
             os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         assert containment.listings == 1
         assert await asyncio.gather(*endings) == [1] * 5
+
+    assert faults_of(scenario) == []
+
+
+def test_a_child_that_ends_before_it_has_joined_its_cgroup_is_no_fault(tmp_path):
+    has_ended = threading.Event()
+
+    class Slow(Sessions):
+        joins_after_spawn = True
+
+        def join(self, tree, pid):
+            has_ended.wait(20)
+            raise ProcessLookupError
+
+    async def scenario():
+        processes = Processes(Slow(str(tmp_path)))
+        await processes.end(spawn(processes, "a", "exit", Exit())[0])
+        has_ended.set()
+        await asyncio.get_running_loop().shutdown_default_executor()
+        gc.collect()
 
     assert faults_of(scenario) == []
