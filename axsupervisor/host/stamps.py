@@ -6,6 +6,7 @@ An agent may write these files, so a look at them is bounded: it must not keep a
 import contextlib
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from axsupervisor.core.sources import Source, imports_in
 from axsupervisor.host.files import read_small, signature
@@ -15,10 +16,17 @@ _MOST_STEPS = 3000  # each is a look at one path, or 2 KiB read
 _MOST_BYTES = 2**22
 
 
+class _File(NamedTuple):
+    signature: object
+    stamp: object
+    imports: Sequence[str] = ()
+
+
 class Stamps:
     def __init__(self, sources: Sequence[Source], home: str) -> None:
         self._sources = sources
         self._home = home
+        self._files: dict[str, _File] = {}
         self._seen = self._look()
 
     def are_current(self) -> bool:
@@ -26,13 +34,14 @@ class Stamps:
         return self._seen is not None and self._seen == self._look()
 
     def _look(self) -> dict[str, object] | None:
-        look = _Look(self._home)
+        look = _Look(self._home, self._files)
         try:
             for source in self._sources:
                 look.at(source)
         except _TooMuch:
             return None
-        return look.stamps
+        self._files = look.files
+        return {path: file.stamp for path, file in look.files.items()}
 
 
 class _TooMuch(Exception):
@@ -40,10 +49,11 @@ class _TooMuch(Exception):
 
 
 class _Look:
-    def __init__(self, home: str) -> None:
+    def __init__(self, home: str, earlier: dict[str, _File]) -> None:
         self._home = home
+        self._earlier = earlier
         self._steps = 0
-        self.stamps: dict[str, object] = {}
+        self.files: dict[str, _File] = {}
 
     def at(self, source: Source) -> None:
         pending = [(source, "/")]
@@ -70,19 +80,26 @@ class _Look:
         return found
 
     def _in_file(self, path: str, source: Source) -> list[Source]:
-        if (key := os.path.normpath(path)) in self.stamps or not os.path.isfile(path):
+        if (key := os.path.normpath(path)) in self.files or not os.path.isfile(path):
             return []
-        self.stamps[key] = signature(path)
+        signed, earlier = signature(path), self._earlier.get(key)
+        if earlier and earlier.signature == signed:
+            self.files[key] = earlier
+        else:
+            self.files[key] = _File(None, signed)  # if it cannot be read, the next look tries again
+            self.files[key] = self._read(path, source, signed)
+        imports = self.files[key].imports
+        self._spend(len(imports))
+        return [source._replace(path=each) for each in imports]
+
+    def _read(self, path: str, source: Source, signed: object) -> _File:
         if not (source.pick or source.has_imports):
-            return []
+            return _File(signed, signed)
         data = read_small(path, _MOST_BYTES)[0]
         self._spend(len(data) >> 11)
         if source.pick:
-            self.stamps[key] = source.pick(data)
-            return []
-        imported = imports_in(data.decode(errors="replace"))
-        self._spend(len(imported))
-        return [source._replace(path=each) for each in imported]
+            return _File(signed, source.pick(data))
+        return _File(signed, signed, imports_in(data.decode(errors="replace")))
 
     def _spend(self, steps: int) -> None:
         self._steps += steps

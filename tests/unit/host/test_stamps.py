@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from axsupervisor.core.sources import Source
 from axsupervisor.host.stamps import Stamps
 from axsupervisor.protocols.claude_sources import read_at_start
 
@@ -55,6 +56,16 @@ def test_only_choices_count_in_the_file_that_every_start_rewrites(tmp_path, stam
     assert stamps.are_current()
     write(state, json.dumps({"numStartups": 2, "projects": {"/a": {"mcpServers": {}}}}))
     assert not stamps.are_current()
+
+
+def test_a_file_is_read_again_only_once_it_has_changed(tmp_path):
+    read = []
+    write(state := tmp_path / "state", "one")
+    stamps = Stamps([Source(str(state), pick=read.append)], str(tmp_path))
+    assert stamps.are_current()
+    write(state, "another")
+    assert stamps.are_current() and stamps.are_current()
+    assert read == [b"one", b"another"]
 
 
 def test_a_pipe_blocks_nothing_and_a_maze_is_given_up(tmp_path, stamp):
