@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 import structlog
+from msgspec import Struct
 
 from axsupervisor.ax.errors import AxError, NeedsLogin, Withheld
 from axsupervisor.ax.listing import parts_already_in_space, parts_already_posted
@@ -43,6 +44,14 @@ _FINAL_REFUSALS = 3
 _FINAL_PAGES = 6  # a proxy's page may also be a hiccup of its own
 _POSTED = Verdict(Event.POSTED)
 _ROUTING_ONLY = Verdict(Event.DROP, "routing-only (aX control: its reply addresses no other agent)")
+
+
+class _Failures(Struct):
+    """In a row, of the post that is being sent."""
+
+    total: int = 0
+    refusals: int = 0
+    sends: int = 0  # those where the thread could be read
 
 
 def new_post_id() -> str:
@@ -81,9 +90,7 @@ class Outbox:
         self.posts = deque(store.reader.outbox(session.name))
         self._stored: asyncio.Future[None] | None = None
         self._not_before = clock.now().uptime + _SETTLE_S if self.posts else 0.0
-        self._failures = 0
-        self._refusals = 0
-        self._failed_sends = 0  # failures where the thread could be read
+        self._failures = _Failures()
         self._current: Post | None = None
         self._is_sending = False
         self._unechoed: deque[str] = deque(maxlen=100)
@@ -284,7 +291,7 @@ class Outbox:
     def _part_posted(self, post: Post, key: str) -> None:
         del post.parts[key]
         self._store.remove_part(key)
-        self._failures, self._refusals, self._failed_sends, self._is_sending = 0, 0, 0, False
+        self._failures, self._is_sending = _Failures(), False
 
     async def _routes(self, post: Post, identity: Identity) -> bool:
         """Whether it addresses another agent."""
@@ -294,34 +301,35 @@ class Outbox:
         return any(str(row.get("name")).lower() in handles for row in roster)
 
     async def _after_failure(self, post: Post, error: AxError) -> None:
-        self._failures += 1
-        self._refusals += error.is_refusal
+        failures = self._failures
+        failures.total += 1
+        failures.refusals += error.is_refusal
         # Once it may have been sent, it is the look before the post that has failed.
-        self._failed_sends = 0 if post.maybe_sent else self._failed_sends + 1
+        failures.sends = 0 if post.maybe_sent else failures.sends + 1
         post.maybe_sent |= error.maybe_applied
         # A 403 is final only if it is not the kill switch, and it may be one that is already lifted.
-        is_repeated = self._refusals >= (_FINAL_PAGES if error.is_masked else _FINAL_REFUSALS)
+        is_repeated = failures.refusals >= (_FINAL_PAGES if error.is_masked else _FINAL_REFUSALS)
         is_final = error.is_refusal and (not error.may_mean_disabled or is_repeated)
         if error.may_mean_disabled:
             is_final &= await self._control.read()
-        elif self._failed_sends >= _TRIES_BEFORE_BLAMING_THE_TEXT and error.status in (400, 403, 413, 500):
+        elif failures.sends >= _TRIES_BEFORE_BLAMING_THE_TEXT and error.status in (400, 403, 413, 500):
             is_final = self._session.heard_from_ax_lately
         if is_final:
             self._close(post, Verdict(Event.PARK, str(error)))
             return
-        delay_s = max(error.retry_after_s, retry_delay(self._failures, 0.25, 20))
+        delay_s = max(error.retry_after_s, retry_delay(failures.total, 0.25, 20))
         if error.maybe_applied:
             delay_s = max(delay_s, 5.0 if error.code == "timeout" else _SETTLE_S)
         self._not_before = self._clock.now().uptime + delay_s
         message_id = post.mention.message.id
         log.warning("reply_deferred", agent=self._session.name, message_id=message_id, reason=str(error))
-        if self._failures >= _FAILURES_TO_REPORT:
+        if failures.total >= _FAILURES_TO_REPORT:
             self.trouble = str(error)
             self._on_change()
 
     def _close(self, post: Post, verdict: Verdict) -> None:
         self.posts.remove(post)
-        self._failures, self._refusals, self._failed_sends, self.trouble = 0, 0, 0, None
+        self._failures, self.trouble = _Failures(), None
         for key in post.parts:
             self._store.remove_part(key)
         if post.kind is PostKind.REPLY:
