@@ -33,10 +33,10 @@ class Rig:
             self._door = door.getsockname()
 
     async def _serve(self, reader, writer):
-        self.heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        await reader.read()
-        writer.close()
+        with contextlib.closing(writer):
+            self.heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await reader.read()
 
     async def connect(self):
         reader, writer = await asyncio.open_connection(*self._door)
