@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 lazy import fcntl
 
 from axsupervisor.core.errors import ConfigError, HungUp, NotAnswering, NotRunning, Problem, UsageError
-from axsupervisor.host.paths import Paths
+from axsupervisor.host.paths import CONFINED_VARIABLE, HOME_VARIABLE, Paths
 from axsupervisor.host.system import SYSTEM
 
 MAX_SOCKET_PATH_BYTES = SYSTEM.max_socket_path_bytes
@@ -32,6 +33,9 @@ def ask(paths: Paths, command: str, timeout_s: float = 5.0, **arguments: object)
 def exchange(paths: Paths, request: dict[str, object], timeout_s: float) -> tuple[Any, str | None]:
     """As `ask`, with the build of the daemon that answered."""
     check_socket_path(paths)
+    # With a home of its own, an agent is asking a daemon that it runs itself.
+    if CONFINED_VARIABLE in os.environ and not os.environ.get(HOME_VARIABLE):
+        raise Problem("a confined agent cannot see the daemon", "run this from a shell of your own")
     try:
         with _connected(paths, timeout_s) as connection:
             connection.sendall(_key(paths) + json.dumps(request).encode() + b"\n")

@@ -7,6 +7,8 @@ from axsupervisor.host.system import SYSTEM
 
 CONFIG_NAME = "axsupervisor.toml"
 ENV_NAME = "axsupervisor.env"
+HOME_VARIABLE = "AXSUPERVISOR_HOME"
+CONFINED_VARIABLE = "AXSUPERVISOR_CONFINED"  # set for an agent, from which these paths are hidden
 SYSTEM_CONFIG_DIR = "/etc/axsupervisor"
 SYSTEM_DATA_DIR = "/var/lib/axsupervisor"
 
@@ -58,7 +60,7 @@ class Paths:
 
 def find_paths() -> Paths:
     """AXSUPERVISOR_HOME, else the system install if there is one, else the invoking user's."""
-    if home := os.environ.get("AXSUPERVISOR_HOME"):
+    if home := os.environ.get(HOME_VARIABLE):
         return home_paths(home)
     if os.path.lexists(f"{SYSTEM_CONFIG_DIR}/{CONFIG_NAME}"):
         return system_paths()

@@ -19,7 +19,7 @@ from axsupervisor.host.confine.survey import Survey
 from axsupervisor.host.confine.wrapped import Method
 from axsupervisor.host.containment import best_containment
 from axsupervisor.host.files import make_directory
-from axsupervisor.host.paths import Paths
+from axsupervisor.host.paths import CONFINED_VARIABLE, Paths
 from axsupervisor.host.process import Processes
 from axsupervisor.host.system import SYSTEM
 
@@ -96,11 +96,11 @@ class Confiner:
             return None
         method = self._method(spec, setup.account, brings_sandbox=for_program and _brings_sandbox(spec))
         plan = self._plan(spec, setup, 0.0)
-        network, env = None, {}
+        network, env = None, {CONFINED_VARIABLE: "1"}
         if spec.confine == "strict":
             network = Network(AllowedHosts(spec.protocol, spec.allow_hosts), on_refused)
             own = {"HOME": own_home(spec, self._paths), "TMPDIR": "/tmp"}
-            env = {name: value for name, value in own.items() if name not in {*spec.env, *setup.private_env}}
+            env |= {name: value for name, value in own.items() if name not in {*spec.env, *setup.private_env}}
         inner_id = NOBODY if setup.account.uid == 0 and _brings_sandbox(spec) else None
         return Confinement(method, plan.view, network, env, inner_id, masks=plan.masks)
 

@@ -58,6 +58,18 @@ def test_a_command_gets_the_agents_folder_environment_and_view(scene, method):
 
 
 @each_method
+def test_status_does_not_take_a_hidden_daemon_for_a_stopped_one(scene, method):
+    prepare(scene, method, pass_env=["PYTHONPATH"])
+    scene.start_with(method)
+    status = f"{PYTHON} -m axsupervisor status; echo $?"
+    assert scene.shell("scout", status).splitlines() == [
+        "axsupervisor: a confined agent cannot see the daemon; run this from a shell of your own",
+        "1",
+    ]
+    assert "the daemon is not running" in scene.shell("scout", f"AXSUPERVISOR_HOME=own {status}")
+
+
+@each_method
 def test_a_person_gets_job_control_and_their_terminal_back_and_nothing_stays(scene, method):
     prepare(scene, method)
     scene.env["SHELL"] = "/bin/bash"
