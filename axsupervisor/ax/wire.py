@@ -282,7 +282,7 @@ def as_attachment(file: OutgoingFile) -> dict[str, object]:
 def token_claims(token: str) -> dict[str, str]:
     """A JWT's text claims, unverified: they only tell the daemon whose token it holds."""
     try:
-        claims = loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        claims = loads(base64.b64decode(token.split(".")[1], b"-_", padded=False, ignorechars=b"="))
         return {name: value for name, value in claims.items() if isinstance(value, str)}
     except ValueError, IndexError, AttributeError:
         return {}

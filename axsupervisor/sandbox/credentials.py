@@ -165,7 +165,7 @@ def unverified_claims(token: str) -> Claims | None:
     """What the rate limiter sees: it runs before authentication and takes any JWT at its word."""
     try:
         _, payload, _ = token.split(".")
-        return msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=Claims)
+        return msgspec.json.decode(base64.urlsafe_b64decode(payload), type=Claims)
     except ValueError, msgspec.DecodeError:
         return None
 

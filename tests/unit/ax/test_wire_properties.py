@@ -5,6 +5,7 @@ import json
 from datetime import UTC, datetime, timedelta, timezone
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,6 +79,7 @@ def test_a_disabled_agent_never_reads_as_enabled(others):
 
 
 @seeded
+@pytest.mark.filterwarnings("error::FutureWarning")
 @given(json_values, st.text())
 def test_any_token_gives_its_text_claims_or_none(claims, noise):
     payload = base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
