@@ -11,6 +11,7 @@ class ServerClock:
 
     def __init__(self, offset_s: float = 0.0) -> None:
         self.offset_s = offset_s
+        self.excess_s = 0.0  # how far the offset may be too high, once an answer has shown it wrong
         self.is_precise = False  # once true, whole-second Date headers add nothing
 
     def observe(self, server_time: float, asked_at: float | None, heard_at: float) -> None:
@@ -22,4 +23,6 @@ class ServerClock:
         self._clamp(server_second - heard_at, server_second + 1 - asked_at)
 
     def _clamp(self, lowest: float, highest: float) -> None:
+        known_lowest = self.offset_s - self.excess_s
         self.offset_s = min(max(self.offset_s, lowest), highest)
+        self.excess_s = self.offset_s - (known_lowest if lowest < known_lowest <= highest else lowest)

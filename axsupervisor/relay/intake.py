@@ -133,7 +133,9 @@ class Intake:
     # Catching up
 
     def cursor(self, now: Moment) -> Cursor:
-        return self._record.cursor or Cursor.first(self._record.first_seen or now.wall, now)
+        # Where aX's time is in doubt, a first cursor errs early: a late one would lose mentions for good.
+        first_seen = (self._record.first_seen or now.wall) - self._clock.server.excess_s
+        return self._record.cursor or Cursor.first(first_seen, now)
 
     def fell_behind(self, *, keeps_order: bool) -> None:
         self._keeps_order |= keeps_order

@@ -93,8 +93,9 @@ def test_mention_offered_live_and_in_history_again_and_again_runs_once(host, ax,
 @pytest.mark.parametrize("skew_s", [-3 * 86400, 0, 3 * 86400])
 def test_first_start_answers_no_history_and_a_restart_misses_nothing(host, ax, seen, skew_s):
     ax.configure(clock_offset_s=skew_s)
+    ax.fault("status", path="*/heartbeat", status=503)  # which leaves only whole seconds to tell aX's time by
     host.add_agent("scout")
-    host.say("@scout history", age_s=2)
+    host.say("@scout history", age_s=5)
     host.start()
     host.ask("@scout live")
     host.stop()

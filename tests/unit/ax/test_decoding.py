@@ -121,3 +121,15 @@ def test_clock_estimate_is_within_a_round_trip_and_stays_at_zero_when_right(true
         there_s, back_s = rng.uniform(0, 0.2), rng.uniform(0, 0.2)
         clock.observe(asked_at + there_s + true_offset_s, asked_at, asked_at + there_s + back_s)
         assert abs(clock.offset_s - true_offset_s) <= (0.2 if true_offset_s else 0)
+
+
+@pytest.mark.parametrize("true_offset_s", [0, -7200.4, 86400.7])
+def test_clock_knows_how_far_whole_seconds_may_have_put_it_ahead(true_offset_s):
+    rng = random.Random(1)
+    for _ in range(100):
+        clock = ServerClock()
+        for _ in range(3):
+            asked_at = rng.uniform(1000, 1001)
+            clock.observe_second((asked_at + 0.01 + true_offset_s) // 1, asked_at, asked_at + 0.02)
+            early_s = true_offset_s - (clock.offset_s - clock.excess_s)
+            assert 0 <= early_s <= (1.02 if true_offset_s else 0)
