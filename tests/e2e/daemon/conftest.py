@@ -7,13 +7,14 @@ from tests.cgroups import empty_cgroup
 
 
 @pytest.fixture
-def scratch_cgroup():
-    with contextlib.ExitStack() as stack:
-        try:
-            directory = stack.enter_context(empty_cgroup())
-        except OSError as error:
-            pytest.skip(f"cannot create a cgroup: {error}")
-        yield directory
+def scratch_cgroup(request):
+    # It outlives the test, whose daemon puts processes in it until it is stopped.
+    stack = contextlib.ExitStack()
+    request.node.getparent(pytest.Module).addfinalizer(stack.close)
+    try:
+        return stack.enter_context(empty_cgroup())
+    except OSError as error:
+        pytest.skip(f"cannot create a cgroup: {error}")
 
 
 @pytest.fixture(params=["cgroup", "subreaper", "session"])
