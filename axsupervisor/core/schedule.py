@@ -30,9 +30,9 @@ class Wait(Enum):
     RESTARTING = auto()
     OWN_TURN = auto()
     NOT_RELEASED = auto()
+    OUTBOX_FULL = auto()
     CATCHING_UP = auto()
     PLACING = auto()
-    OUTBOX_FULL = auto()
     LAST_PROCESS = auto()
     HOST_FULL = auto()
 
@@ -92,12 +92,12 @@ def waits(facts: AgentFacts) -> Iterator[Wait]:
         yield Wait.OWN_TURN
     if not facts.is_released:
         yield Wait.NOT_RELEASED
+    if facts.unposted >= MAX_UNPOSTED:
+        yield Wait.OUTBOX_FULL
     if facts.is_catching_up:
         yield Wait.CATCHING_UP
     if facts.is_placing:
         yield Wait.PLACING
-    if facts.unposted >= MAX_UNPOSTED:
-        yield Wait.OUTBOX_FULL
     if facts.is_worker_leaving:
         yield Wait.LAST_PROCESS
     if facts.full_host:

@@ -58,6 +58,12 @@ def test_only_the_operator_revives_a_mention_and_each_state_has_its_words():
         assert "axsupervisor retry ID" in explanation.retry_advice(state, "ID")
 
 
+def test_a_full_outbox_is_named_before_the_waits_that_pass_by_themselves():
+    passing = {"is_catching_up": True, "is_placing": True}
+    facts = AgentFacts(spec=AgentSpec(name="scout"), now=1000.0, unposted=schedule.MAX_UNPOSTED, **passing)
+    assert schedule.why_wait(facts) is schedule.Wait.OUTBOX_FULL
+
+
 def rarely(value, usual=None):
     return st.sampled_from([usual] * 11 + [value])
 
