@@ -41,6 +41,9 @@ def take_turn(prompt, may_run=None):
     if kind == "slow":
         time.sleep(SLOW_S)
         os.unlink(draft)
+    if kind == "stuck" and not os.path.exists(label):  # only once, so that a second run of it ends
+        open(label, "w").close()
+        time.sleep(600)
     if kind == "deploy":  # the second call shows whether an approval is for one alone
         for call in itertools.takewhile(may_run, (f"{label}.1", f"{label}.2")):
             note("called", call)

@@ -57,6 +57,14 @@ def rehearse(wrapper):
         return storm.evidence()
 
 
+def crash(wrapper=()):
+    """The evidence of one kill, which is sure to fall within a turn."""
+    with _storm(1, 1, False, wrapper) as storm:
+        storm.crash()
+        storm.calm_down()
+        return storm.evidence()
+
+
 @contextlib.contextmanager
 def _storm(seed, agents, paced, wrapper):
     options = Options(rate_limits=paced, token_ttl_s=30, seed=seed)
@@ -146,6 +154,14 @@ class Storm:
             self._mention(name, kind, author=author)
         self._ax.wait_replies(self._say(name, "/stop", author="alice"))
         hold.unlink()
+
+    def crash(self):
+        self._start(wait=True)
+        self._mention(name := self._names[0], "stuck")
+        wait_for((self._host.workdir(name) / next(iter(self._ids))).exists, 60, "the turn to be stuck")
+        self._note("killing")
+        self._host.kill()
+        self._start(wait=True)
 
     def calm_down(self):
         self._ax.clear_faults()

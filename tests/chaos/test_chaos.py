@@ -29,8 +29,6 @@ def broken(flaw):
     [
         ("no_catch_up", "lost"),
         ("resends_blindly", "posted twice"),
-        ("reruns_after_a_crash", "run twice"),
-        ("tells_no_one", "lost"),
         ("loses_its_files", "wrong files"),
         ("catches_up_backwards", "out of order"),
     ],
@@ -38,6 +36,18 @@ def broken(flaw):
 def test_checker_catches_a_broken_daemon(flaw, violation):
     evidence, _ = storm.run(seed=2, mentions=130, agents=4, kills=1, wrapper=broken(flaw))
     assert violation in dict(check(evidence).violations)
+
+
+def test_a_turn_that_a_kill_cuts_short_is_no_violation():
+    verdict = check(storm.crash())
+    assert (verdict.violations, verdict.outcomes["interrupted"]) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "violation"), [("reruns_after_a_crash", "run twice"), ("tells_no_one", "lost")]
+)
+def test_checker_catches_a_poor_recovery(flaw, violation):
+    assert violation in dict(check(storm.crash(broken(flaw))).violations)
 
 
 @pytest.mark.parametrize(
