@@ -12,7 +12,6 @@ from axsupervisor.core.text import one_line
 from axsupervisor.host.accounts import OPERATOR_VARIABLE, Account
 from axsupervisor.host.paths import Paths
 
-HOME_VARIABLE = "AXSUPERVISOR_HOME"
 NO_CREDENTIALS = "only systemd has credentials: put the token in a private file, and set token_file instead"
 
 

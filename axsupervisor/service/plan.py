@@ -24,10 +24,9 @@ from axsupervisor.host.config_file import load_config
 from axsupervisor.host.control_client import check_socket_path
 from axsupervisor.host.exposure import weak_point
 from axsupervisor.host.offline_check import Finding, check_program, typing_findings
-from axsupervisor.host.paths import Paths, home_paths, sudo_user, system_paths, user_paths
+from axsupervisor.host.paths import HOME_VARIABLE, Paths, home_paths, sudo_user, system_paths, user_paths
 from axsupervisor.service import environment, host_limits, mac_limits, ownership, root_safety
 from axsupervisor.service.definition import (
-    HOME_VARIABLE,
     NO_CREDENTIALS,
     Manager,
     Service,

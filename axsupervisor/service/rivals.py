@@ -15,9 +15,8 @@ from axsupervisor.core.errors import Problem
 from axsupervisor.core.names import fold_name
 from axsupervisor.host.files import read_small
 from axsupervisor.host.offline_check import Finding
-from axsupervisor.host.paths import Paths, home_paths, system_paths, user_paths
+from axsupervisor.host.paths import HOME_VARIABLE, Paths, home_paths, system_paths, user_paths
 from axsupervisor.host.process_facts import arguments_of, environment_of
-from axsupervisor.service.definition import HOME_VARIABLE
 
 _AXCTL = ("ax", "axctl", "ax_cli", "ax_cli.main")
 
