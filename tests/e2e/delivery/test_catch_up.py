@@ -95,7 +95,7 @@ def test_first_start_answers_no_history_and_a_restart_misses_nothing(host, ax, s
     ax.configure(clock_offset_s=skew_s)
     ax.fault("status", path="*/heartbeat", status=503)  # which leaves only whole seconds to tell aX's time by
     host.add_agent("scout")
-    host.say("@scout history", age_s=5)
+    host.say("@scout history", age_s=2)
     host.start()
     host.ask("@scout live")
     host.stop()
