@@ -65,6 +65,7 @@ class Uploads:
         while post := next((each for each in self._posts if each.awaits_upload), None):
             mention = post.mention
             file = next(each for each in mention.files if each.is_waiting)
+            await self._store.committed()  # or a crash could forget a reply whose file is at aX
             try:
                 outcome = await self._settle(mention, file)
             except Withheld, NeedsLogin:

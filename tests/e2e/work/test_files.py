@@ -1,8 +1,10 @@
 """What an agent leaves in its outbox is attached to its reply, once."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 import time
 from pathlib import Path
 
@@ -232,6 +234,19 @@ def test_a_crash_loses_no_file_and_repeats_no_reply(scout, ax, step, upload_coun
     shutil.rmtree(scout.home / "outboxes")
     assert files_of(scout, reply_to(scout.start(), asked)) == {"chart.png": b"PNG"}
     assert len(uploads(ax)) == upload_count
+
+
+def test_no_file_is_uploaded_before_its_reply_is_stored(scout, ax):
+    gate = "touch began; until [ -e go ]; do sleep 0.02; done"
+    asked = scout.start().say(f'@scout {gate}; cd "$AX_OUTBOX"; {CHART}')
+    wait_for((scout.workdir("scout") / "began").exists)
+    with contextlib.closing(sqlite3.connect(scout.paths.store, isolation_level=None)) as outsider:
+        outsider.execute("BEGIN IMMEDIATE")
+        (scout.workdir("scout") / "go").touch()
+        scout.wait_event("mention_posting")
+        scout.wait_problem(None, "store_failing")
+        assert uploads(ax) == []
+    assert files_of(scout, reply_to(scout, asked)) == {"chart.png": b"PNG"}
 
 
 def test_a_copy_that_is_lost_is_named(scout, ax):
