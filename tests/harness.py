@@ -165,6 +165,10 @@ class Host:
         self.process.send_signal(number)
         return self.process.wait(60)
 
+    def wait_stored(self):
+        """Status and the log are a moment ahead of the store, and `release` returns once it is current."""
+        self.cli("release", check=0)
+
     def kill(self):
         self.stop(signal.SIGKILL)
 

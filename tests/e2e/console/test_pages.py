@@ -73,7 +73,7 @@ def test_a_turn_that_died_with_the_daemon_is_not_shown_as_running(host, console)
     killed, waiting = host.say("@scout touch began; sleep 100"), host.say("@scout echo next")
     wait_for((host.workdir("scout") / "began").exists)
     host.wait_agent("scout", queued=1)
-    host.cli("release", check=0)  # returns once the store is current
+    host.wait_stored()
     host.kill()
     for shown in (host.cli("why", killed, check=0).stdout, console.client.get(f"turn?id={killed}").text):
         assert "was cut short" in shown and "is working" not in shown

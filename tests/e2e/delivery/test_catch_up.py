@@ -24,7 +24,7 @@ def test_mentions_queued_at_a_stop_and_sent_during_it_are_answered_in_order(host
 
 def test_gap_of_many_pages_in_a_space_that_was_empty_survives_failing_pages(host, ax, seen):
     host.add_agent("scout", JSONL)
-    host.start().cli("release", check=0)  # returns once the store is current
+    host.start().wait_stored()
     host.kill()
     ax.say_many([f"@scout n{number}" if number % 10 == 0 else "chat" for number in range(2500)])
     ax.fault("status", probability=0.2, **LISTING)

@@ -30,6 +30,7 @@ def test_reply_outlasts_an_outage_and_a_crash_without_a_second_turn(scout, ax, s
     asked = [scout.say("@scout 1"), scout.say("@scout 2")]
     assert "HTTP 503" in scout.wait_problem("scout", "replies_stuck")["message"]
     scout.wait_agent("scout", unposted=2)
+    scout.wait_stored()
     scout.kill()
     ax.clear_faults()
     scout.start()

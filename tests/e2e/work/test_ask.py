@@ -144,6 +144,7 @@ def test_a_crash_cuts_the_running_one_short_and_keeps_the_queued_one(scout, ax, 
     wait_began(scout)
     queued = start_asking("echo kept")
     scout.wait_agent("scout", queued=1)
+    scout.wait_stored()
     scout.kill()
     scout.start()
     assert "cut short" in running.communicate(timeout=20)[1] and running.returncode == 1
