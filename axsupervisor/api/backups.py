@@ -63,11 +63,7 @@ def _store_or_empty(paths: Paths, folder: str) -> Iterator[str]:
 
 def _secrets_in(config: Config) -> Secrets:
     """Not those of an env_file, whose values may be ordinary words that the config needs too."""
-    secrets = Secrets()
-    for spec in config.agents.values():
-        for secret in likely_secrets(spec.env, {}):
-            secrets.add(secret)
-    return secrets
+    return Secrets(secret for spec in config.agents.values() for secret in likely_secrets(spec.env, {}))
 
 
 def _masked_lines(text: str) -> list[int]:

@@ -54,15 +54,13 @@ def from_disk(paths: Paths, subject: str) -> types.AgentReport | types.MentionRe
 
 def configured_secrets(specs: Iterable[AgentSpec], paths: Paths) -> Secrets:
     """A mention that has not run is stored as it was sent."""
-    secrets = Secrets()
+    found: list[str] = []
     for spec in specs:
         try:
-            found = list(resolve_setup(spec, paths).secrets())
+            found += resolve_setup(spec, paths).secrets()
         except Problem:
-            found = list(likely_secrets(spec.env, {}))
-        for secret in found:
-            secrets.add(secret)
-    return secrets
+            found += likely_secrets(spec.env, {})
+    return Secrets(found)
 
 
 def scan_files(paths: Paths) -> Scan:

@@ -177,10 +177,7 @@ def _examine_as(
 
 
 def _masked(text: str, env: dict[str, str]) -> str:
-    secrets = Secrets()
-    for secret in likely_secrets(env, {}):
-        secrets.add(secret)
-    return secrets.redact(text)
+    return Secrets(likely_secrets(env, {})).redact(text)
 
 
 async def _stand_in(paths: Paths) -> list[Finding]:

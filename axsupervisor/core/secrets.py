@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -22,9 +22,11 @@ _FIXED_FIELDS = frozenset(
 
 
 class Secrets:
-    def __init__(self) -> None:
+    def __init__(self, known: Iterable[str] = ()) -> None:
         self._literals: set[str] = set()
         self._jwts: dict[str, deque[str]] = {}
+        for secret in known:
+            self.add(secret)
 
     def add(self, secret: str) -> None:
         self._literals.update((secret, msgspec.json.encode(_encodable(secret)).decode()[1:-1]))
