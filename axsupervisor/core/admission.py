@@ -81,7 +81,7 @@ def as_work(
     return Verdict(Event.ADMIT)
 
 
-WAS_DISABLED = Verdict(Event.DROP, "was-disabled (a switch was on before it could run)")
+WAS_DISABLED = Verdict(Event.DROP, "was-disabled (a switch came on before it was answered)")
 PING_ANSWER = Verdict(Event.SKIP, "an answer to this agent's own contact-mode ping")
 ALREADY_ANSWERED = Verdict(Event.SKIP, "aX shows that this agent has answered it already")
 RESTORED = Verdict(Event.PARK, "restored (it may have run, or been dropped, since the backup was made)")
