@@ -71,8 +71,7 @@ class Uploads:
             except Withheld, NeedsLogin:
                 return
             mention.files = tuple(outcome if each is file else each for each in mention.files)
-            if outcome.refusal:
-                self._store.history.refuse_file(mention, file.name, outcome.refusal)
+            self._store.history.settle_upload(mention, outcome.refusal)
             self._store.save_mention(mention)
             self.trouble = None
             self._on_stored()

@@ -6,7 +6,7 @@ from datetime import date
 import msgspec
 
 from axsupervisor.core.mention import Charge, Mention, State
-from axsupervisor.core.turn_record import TurnRecord
+from axsupervisor.core.turn_record import NOT_UPLOADED, TurnRecord
 from axsupervisor.store.history_reader import FILES
 from axsupervisor.store.writer import Write, Writer
 
@@ -19,12 +19,10 @@ _SAVE_PART = "REPLACE INTO turn_parts SELECT number, ?, ? FROM turns WHERE numbe
 _FOLLOW = """UPDATE turns INDEXED BY turns_by_mention
     SET outcome = ?, detail = ?, ended_at = coalesce(ended_at, ?)
     WHERE message_id = ? AND agent = ? AND outcome IN ('running', 'posting', 'undelivered')"""
-_REFUSE_FILE = """UPDATE turn_parts SET data = (
-    SELECT json_group_array(json(iif(
-        json_extract(value, '$.name') = ? AND json_extract(value, '$.direction') = 'sent',
-        json_set(value, '$.error', ?), value
-    ))) FROM json_each(data)
-) WHERE part = ? AND json_valid(data)
+_SETTLE_UPLOAD = """UPDATE turn_parts SET data = coalesce((
+    SELECT json_set(data, fullkey || '.error', ?) FROM json_each(data)
+    WHERE json_extract(value, '$.error') = ? ORDER BY key LIMIT 1
+), data) WHERE part = ? AND json_valid(data)
     AND turn = (SELECT max(number) FROM turns WHERE message_id = ? AND agent = ?)"""
 _LAST_SIGN_OF_LIFE = """UPDATE turns INDEXED BY turns_by_outcome SET ended_at = max(started_at, coalesce((
     SELECT max(json_extract(data, '$.at')) FROM turn_parts WHERE turn = number AND json_valid(data)
@@ -77,9 +75,9 @@ class HistoryWriter:
         self._execute(_SAVE_PART, part, data.decode(), turn.number, key=key, kib=1 + len(data) // 1024)
         return len(data)
 
-    def refuse_file(self, mention: Mention, name: str, reason: str) -> None:
-        """aX has the last word on a file, after its turn has ended."""
-        self._execute(_REFUSE_FILE, name, reason, FILES, mention.message.id, mention.agent)
+    def settle_upload(self, mention: Mention, refusal: str) -> None:
+        """Of the first file that waits: they are uploaded in order, after their turn has ended."""
+        self._execute(_SETTLE_UPLOAD, refusal or None, NOT_UPLOADED, FILES, mention.message.id, mention.agent)
 
     def pass_on(self, turn: TurnRecord, earlier: Mention, later: Mention) -> None:
         self._execute("REPLACE INTO earlier_mentions VALUES (?, ?)", turn.number, earlier.message.id)

@@ -63,7 +63,10 @@ class Recorder:
         self.add_files(FileRecord(each.filename, each.size_bytes, "received", each.error) for each in files)
 
     def sent(self, files: Iterable[OutgoingFile]) -> None:
-        self.add_files(FileRecord(each.name, each.size_bytes, "sent", each.refusal or None) for each in files)
+        waiting = bounds.NOT_UPLOADED if self._mention.is_posted else None
+        self.add_files(
+            FileRecord(each.name, each.size_bytes, "sent", each.refusal or waiting) for each in files
+        )
 
     def replied(self, text: str) -> None:
         self._keep(REPLY, bounds.cut(self._redact(text), bounds.MAX_TEXT_BYTES))

@@ -41,6 +41,11 @@ def uploads(ax):
     return [each for each in ax.requests() if each["path"] == UPLOADS["path"]]
 
 
+def recorded_errors(host, asked):
+    [turn] = json.loads(host.cli("why", asked, "--json").stdout)["agents"][0]["turns"]
+    return {each["name"]: each["error"] for each in turn["files"]}
+
+
 def copies(host):
     return [
         path
@@ -208,12 +213,11 @@ def test_what_ax_refuses_is_named(scout, ax):
     assert list(files_of(scout, reply)) == ["c.patch"]
     assert "`a.bin` (aX does not take this type of file here)" in reply["content"]
     assert "`b.png` (aX takes no file this large)" in reply["content"]
-    [turn] = json.loads(scout.cli("why", reply["parent_id"], "--json").stdout)["agents"][0]["turns"]
-    assert [(each["name"], bool(each["error"])) for each in turn["files"]] == [
-        ("a.bin", True),
-        ("b.png", True),
-        ("c.patch", False),
-    ]
+    assert recorded_errors(scout, reply["parent_id"]) == {
+        "a.bin": "aX does not take this type of file here",
+        "b.png": "aX takes no file this large",
+        "c.patch": None,
+    }
 
 
 @pytest.mark.parametrize("kind", ["status", "reset", "lose_response"])
@@ -234,6 +238,7 @@ def test_a_crash_loses_no_file_and_repeats_no_reply(scout, ax, step, upload_coun
     shutil.rmtree(scout.home / "outboxes")
     assert files_of(scout, reply_to(scout.start(), asked)) == {"chart.png": b"PNG"}
     assert len(uploads(ax)) == upload_count
+    assert recorded_errors(scout, asked) == {"chart.png": None}
 
 
 def test_no_file_is_uploaded_before_its_reply_is_stored(scout, ax):
@@ -280,6 +285,7 @@ def test_a_switch_drops_the_files_with_the_reply(scout, ax):
     scout.cli("enable", "scout", check=0)
     assert scout.ask("@scout echo back") == "back"
     assert (ax.replies(asked), len(uploads(ax))) == ([], 1)
+    assert "not sent: aX has not confirmed its upload" in scout.cli("why", asked).stdout
     wait_for(lambda: not copies(scout))
 
 
