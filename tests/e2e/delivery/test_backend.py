@@ -181,6 +181,7 @@ def test_mention_sent_after_a_break_ended_is_caught_up(host, ax, seen):
     host.say("@scout during")
     ax.configure(clock_offset_s=3700)
     after = host.say("@scout after", age_s=10)
+    ax.fault("delay", path=CONTROL, seconds=0.5)  # so that the listing comes first
     host.start()
     host.answer(after)
     assert seen.answers() == ["after"]
