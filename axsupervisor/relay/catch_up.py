@@ -31,7 +31,6 @@ SWEEP_S = 60.0
 _OVERLAP_S = 5.0  # aX stamps a message before it commits it
 _EVENT_DUE_S = 2.0  # a sweep leaves younger rows to their live events, which overrule a listing
 _TRIES_IN_ORDER = 4  # failed listings, after which live mentions stop waiting for older ones
-_CONTROL_WAIT_S = 10.0
 _WAIT_IN_ORDER_S = 10.0  # nor do they wait out a longer Retry-After
 _CONTROL_WAIT_S = 2.0
 _TASKS_WAIT_S = 2.0
@@ -121,18 +120,11 @@ class CatchUp:
         for intake in set(self._members.values()):
             intake.listing_failed(None if error.code == "no_token" else str(error))
 
-    async def _confirm_ended_breaks(self) -> None:
-        """Until its end is read, a break would drop the mentions that were sent after it."""
-        now, intakes = self._clock.now().ax, set(self._members.values())
-        if reads := [each.control.read() for each in intakes if each.session.record.control.is_over(now)]:
-            await asyncio.wait(reads, timeout=_CONTROL_WAIT_S)
-
     async def _list(self, behind: set[Intake]) -> None:
         """Catch up those that are `behind`, or with none, sweep for all."""
         asked_at = self._clock.now().uptime
         self._clock.server.is_precise = False  # so that the answer's date shows if aX's clock was set
         pages = [await self._read_page(None)]
-        await self._confirm_ended_breaks()
         now, intakes = self._clock.now(), set(self._members.values())
         listed_at = now.ax - (now.uptime - asked_at)
         cursors = {intake: intake.cursor(now) for intake in (behind & intakes if behind else intakes)}
@@ -194,7 +186,9 @@ class CatchUp:
 
     async def _confirm_enabled(self, intake: Intake, confirmed: set[Intake]) -> None:
         """A listing also names an agent that aX has disabled since the last poll."""
-        # Until a first read has been tried, the agent itself waits for one.
-        if intake not in confirmed and intake.control.was_tried:
+        # Until a first read has been tried, the agent itself waits for one. But a stored break would drop
+        # the mention first, even one that was sent after its end.
+        has_break_ended = intake.session.record.control.is_over(self._clock.now().ax)
+        if intake not in confirmed and (intake.control.was_tried or has_break_ended):
             await asyncio.wait([intake.control.read()], timeout=_CONTROL_WAIT_S)
         confirmed.add(intake)
